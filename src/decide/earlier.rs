@@ -69,7 +69,7 @@ pub fn notice_undo(facts: &Facts, record: &mut Record) -> Result<(), Need> {
             sources: restart.from.keys().cloned().chain(later).collect(),
             earlier: Some(Earlier { change: restart.change, version: workload.version, pods, cause }),
         });
-        record.sources.append(&mut restart.from);
+        record.sources.extend(std::mem::take(&mut restart.from));
     }
     restart.from.clear();
     restart.checksum.clone_from(&workload.checksum);

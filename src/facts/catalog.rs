@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Marks, Problem, SourceId, SourceKind, Version};
+use crate::model::{Marks, Problem, SmallMap, SourceId, SourceKind, Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Listing {
@@ -13,7 +13,7 @@ pub struct Listing {
     pub doubted: bool,
 }
 
-type Names = BTreeMap<Box<str>, Listing>;
+type Names = SmallMap<Box<str>, Listing>;
 
 #[derive(Default)]
 pub struct Catalog(BTreeMap<SourceKind, BTreeMap<String, Names>>);

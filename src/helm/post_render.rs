@@ -7,7 +7,8 @@ use serde::Deserialize;
 use crate::{
     manifest::{self, Entry, Error, Stamp},
     model::{
-        Annotations, Digest, Kinds, Marks, Metadata, SourceId, SourceKind, View, Workload, dialect, written,
+        Annotations, Digest, Digests, Kinds, Marks, Metadata, SourceId, SourceKind, View, Workload, dialect,
+        written,
     },
 };
 
@@ -26,7 +27,7 @@ pub struct Rendered {
 #[derive(Default)]
 struct Namespace {
     annotations: Annotations,
-    sources: BTreeMap<(SourceKind, String), (BTreeMap<String, Digest>, Marks)>,
+    sources: BTreeMap<(SourceKind, String), (Digests, Marks)>,
 }
 
 impl PostRenderer<'_> {

@@ -7,7 +7,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use super::{Metadata, SourceKind, View, object::or_default};
+use super::{Metadata, SmallMap, SourceKind, View, object::or_default, small_map::tight};
 
 /// The first 64 bits of a SHA-256 or an HMAC-SHA-256 over length-prefixed parts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -64,6 +64,9 @@ impl From<Digest> for String {
     }
 }
 
+/// By key.
+pub type Digests = SmallMap<String, Digest>;
+
 /// A ConfigMap or Secret with its values. It has no `Debug`, so that it cannot be logged.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -101,11 +104,7 @@ impl SourceBody {
         })
     }
 
-    pub fn digests(
-        &self,
-        kind: SourceKind,
-        key: Option<&[u8]>,
-    ) -> Result<BTreeMap<String, Digest>, NotBase64> {
+    pub fn digests(&self, kind: SourceKind, key: Option<&[u8]>) -> Result<Digests, NotBase64> {
         let (encoded, plain) = match kind {
             SourceKind::Secret => (&self.data, &self.string_data),
             _ => (&self.binary_data, &self.data),
@@ -122,16 +121,16 @@ impl SourceBody {
         });
         let plain =
             plain.iter().map(|(name, value)| digest(name, value.as_deref().unwrap_or_default().as_bytes()));
-        decoded.chain(plain.map(Ok)).collect()
+        decoded.chain(plain.map(Ok)).collect::<Result<_, _>>().map(tight)
     }
 }
 
 /// What is left of a source's data: a digest for each key.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Data {
-    pub digests: BTreeMap<String, Digest>,
+    pub digests: Digests,
     /// The same values, digested under each UID that the Secret had before.
-    pub former: Vec<BTreeMap<String, Digest>>,
+    pub former: Vec<Digests>,
     pub immutable: bool,
     /// Only a guess at what the pods have, which is never a change.
     pub tentative: bool,
@@ -143,7 +142,7 @@ impl Data {
         self.keyings().any(|digests| digests.get(key) == digest)
     }
 
-    pub fn keyings(&self) -> impl Iterator<Item = &BTreeMap<String, Digest>> {
+    pub fn keyings(&self) -> impl Iterator<Item = &Digests> {
         std::iter::once(&self.digests).chain(&self.former)
     }
 
@@ -167,9 +166,12 @@ mod tests {
     #[test]
     fn digests_are_pinned() {
         let config = reduce(SourceKind::ConfigMap, json!({"data": {"key": "value"}}), &[]);
-        assert_eq!(config.digests["key"].to_string(), "9ab483f9276b2ed1");
+        assert_eq!(config.digests.get("key").unwrap().to_string(), "9ab483f9276b2ed1");
         let secret = json!({"metadata": {"uid": "the-uid"}, "data": {"key": "dmFsdWU="}});
-        assert_eq!(reduce(SourceKind::Secret, secret, &[]).digests["key"].to_string(), "07f8bdf85ac84c5f");
+        assert_eq!(
+            reduce(SourceKind::Secret, secret, &[]).digests.get("key").unwrap().to_string(),
+            "07f8bdf85ac84c5f"
+        );
         assert_eq!(Digest::sum(config.within(&View::ALL)).to_string(), "a0838b26e029cd51");
     }
 

@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::{Time, dialect};
+use super::{SmallMap, Time, dialect, small_map::tight};
 
 pub const HELM_RELEASE: &str = "meta.helm.sh/release-name";
 
-pub type Annotations = BTreeMap<String, String>;
+pub type Annotations = SmallMap<String, String>;
 
 /// A `resourceVersion`. Writes to one etcd are ordered by it, whatever their kinds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -134,5 +134,5 @@ fn labels<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String>
 
 fn annotations<'de, D: Deserializer<'de>>(from: D) -> Result<Annotations, D::Error> {
     Value::deserialize(from)
-        .map(|map| text_map(&map, |key| key == HELM_RELEASE || dialect::is_mentioned(key)))
+        .map(|map| tight(text_map(&map, |key| key == HELM_RELEASE || dialect::is_mentioned(key))))
 }

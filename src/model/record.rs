@@ -3,14 +3,14 @@
 //! It is stored in clusters, so every later release reads this format whole. `docs/architecture.md`
 //! describes it, and `tests/golden` pins it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cohort, Data, Digest, Pod, Scope, SourceRef, Status, Time, Trial, Version, View};
+use super::{
+    Cohort, Data, Digest, Digests, Pod, Scope, SmallMap, SourceRef, Status, Time, Trial, Version, View,
+    small_map,
+};
 
 const FORMAT: u64 = 1;
 /// Past this many bytes, the largest sources are recorded by one digest instead of one for each key.
@@ -20,7 +20,7 @@ pub const MOST_SOURCES: usize = 256;
 
 pub const MOST_PARKED: usize = 32;
 
-pub type Entries = BTreeMap<SourceRef, Entry>;
+pub type Entries = SmallMap<SourceRef, Entry>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
@@ -31,9 +31,10 @@ pub struct Record {
     pub revision: Version,
     #[serde(default, skip_serializing_if = "Scope::is_default")]
     pub scope: Scope,
+    #[serde(with = "small_map")]
     pub sources: Entries,
     /// What pods of an earlier template have of the sources that the present one no longer reads.
-    #[serde(default, skip_serializing_if = "Entries::is_empty")]
+    #[serde(default, with = "small_map", skip_serializing_if = "Entries::is_empty")]
     pub parked: Entries,
     /// Of the template's references, to tell when they have changed unseen.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -72,7 +73,8 @@ pub enum Values {
     Keys {
         #[serde(default = "all", skip_serializing_if = "is_all")]
         view: View,
-        keys: BTreeMap<String, Digest>,
+        #[serde(with = "small_map")]
+        keys: Digests,
     },
     Sum {
         sum: Digest,
@@ -90,7 +92,7 @@ fn is_all(view: &View) -> bool {
 impl Entry {
     /// A source of which nothing is recorded yet.
     pub const NOTHING: Entry =
-        Entry::new(Version(0), Values::Keys { view: View::NONE, keys: BTreeMap::new() });
+        Entry::new(Version(0), Values::Keys { view: View::NONE, keys: Digests::new() });
 
     pub const fn new(version: Version, values: Values) -> Entry {
         Entry { version, values, awaited: false }
@@ -197,6 +199,7 @@ pub struct Restart {
     pub change: Digest,
     pub onset: Onset,
     /// The changed sources, as the pods before it had them.
+    #[serde(with = "small_map")]
     pub from: Entries,
     /// It repeats one that was lost when the object was replaced, and will not be repeated itself.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -255,7 +258,7 @@ impl Record {
     pub fn says_the_same_as(&self, other: &Record) -> bool {
         let essence = |record: &Record| {
             let mut record = Record { revision: Version(0), ..record.clone() };
-            record.sources.values_mut().for_each(|entry| entry.version = Version(0));
+            record.sources.iter_mut().for_each(|(_, entry)| entry.version = Version(0));
             record.within_budget()
         };
         self == other || essence(self) == essence(other)
@@ -264,15 +267,15 @@ impl Record {
     /// Sums the largest entries, first those of the last restart. Only the values decide which, so
     /// that the result does not shift as versions and messages change.
     fn within_budget(mut self) -> Record {
-        let before = self.restart.iter_mut().flat_map(|restart| restart.from.values_mut());
-        sum_largest(before.chain(self.parked.values_mut()).collect(), BUDGET / 2);
-        sum_largest(self.sources.values_mut().collect(), BUDGET);
+        let before = self.restart.iter_mut().flat_map(|restart| &mut restart.from);
+        sum_largest(before.chain(&mut self.parked), BUDGET / 2);
+        sum_largest(self.sources.iter_mut(), BUDGET);
         self
     }
 }
 
-fn sum_largest(entries: Vec<&mut Entry>, budget: usize) {
-    let mut sized: Vec<_> = entries.into_iter().map(|entry| (json(&entry.values).len(), entry)).collect();
+fn sum_largest<'a>(entries: impl Iterator<Item = (&'a SourceRef, &'a mut Entry)>, budget: usize) {
+    let mut sized: Vec<_> = entries.map(|(_, entry)| (json(&entry.values).len(), entry)).collect();
     sized.sort_by_key(|(size, _)| *size);
     let mut spent = 0;
     for (size, entry) in sized {
@@ -355,7 +358,7 @@ mod tests {
 
     #[test]
     fn the_largest_record_fits_in_an_annotation() {
-        let keys: BTreeMap<_, _> = (0..50).map(|key| (format!("{key:0253}"), Digest::default())).collect();
+        let keys: Digests = (0..50).map(|key| (format!("{key:0253}"), Digest::default())).collect();
         let entry = Entry::new(Version(u64::MAX), Values::Keys { view: View::ALL, keys });
         let name = |source| format!("configmap/{source:0200}").parse().unwrap();
         let sources: Entries = (0..MOST_SOURCES).map(|source| (name(source), entry.clone())).collect();

@@ -1,6 +1,6 @@
 //! A Deployment, StatefulSet or any other row of the table of kinds, reduced on arrival.
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
 use serde_json::Value;
 
@@ -10,6 +10,7 @@ use super::{
     kinds::{self, Ownership, Standing},
     object::{HELM_RELEASE, items, text, text_map},
     record::Stored,
+    small_map::tight,
     written,
 };
 
@@ -92,12 +93,12 @@ impl Workload {
             }),
             release: annotations.remove(HELM_RELEASE),
             approved: annotations.remove(written::APPROVED),
-            annotations: compact(annotations),
+            annotations,
             placement: Placement::of(&template["spec"]),
             departure: template_annotations
                 .remove(written::MOVED_FROM)
                 .and_then(|text| Departure::read(&text)),
-            template_annotations: compact(template_annotations),
+            template_annotations: tight(template_annotations),
             template: Digest::of([template.to_string()]),
             checksum,
             record,
@@ -183,11 +184,6 @@ impl Flock {
             }
         }
     }
-}
-
-/// A map that was emptied keeps its node, which is larger than the rest of a workload.
-fn compact(map: Annotations) -> Annotations {
-    if map.is_empty() { BTreeMap::new() } else { map }
 }
 
 fn selector(selector: &Value) -> String {

@@ -1,13 +1,13 @@
 //! What each dialect tracks. The numbered cases are those of `docs/migrating.md`.
 
 use proptest::prelude::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::*;
 use crate::model::{SourceRef, Strategy, View, kinds};
 
 /// `r/` and `w/` stand for the two domains.
-fn spelt(annotations: &[(&str, &str)]) -> Annotations {
+fn spelt<M: FromIterator<(String, String)>>(annotations: &[(&str, &str)]) -> M {
     let key = |key: &str| {
         key.replace("r/", reloader::DOMAIN).replace("w/", wave::DOMAIN).replace("f/", native::PREFIX)
     };
@@ -18,9 +18,8 @@ fn spelt(annotations: &[(&str, &str)]) -> Annotations {
 fn workload(kind: &'static Kind, own: &[(&str, &str)], template: &[(&str, &str)]) -> Workload {
     let from = json!([{"configMapRef": {"name": "a"}}, {"configMapRef": {"name": "b"}}, {"configMapRef": {"name": "off"}}]);
     let spec = json!({"containers": [{"envFrom": from}], "initContainers": [{"envFrom": [{"secretRef": {"name": "s"}}]}]});
-    let template = json!({"metadata": {"annotations": spelt(template)}, "spec": spec});
-    let object =
-        json!({"metadata": {"namespace": "here", "annotations": spelt(own)}, "spec": {"template": template}});
+    let template = json!({"metadata": {"annotations": spelt::<Value>(template)}, "spec": spec});
+    let object = json!({"metadata": {"namespace": "here", "annotations": spelt::<Value>(own)}, "spec": {"template": template}});
     Workload::reduce(kind, &serde_json::from_value(object).unwrap())
 }
 

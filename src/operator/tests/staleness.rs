@@ -197,7 +197,7 @@ fn a_source_too_large_for_the_record_is_still_compared_after_a_restart_of_the_op
     let mut rig = running_web();
     (0..300).for_each(|key| rig.edit(APP, &format!("A_RATHER_LONG_KEY_{key}"), "1"));
     assert_ends(&mut rig, 1, "1");
-    assert!(rig.deployments["web"].annotations[written::RECORD].contains("\"sum\""));
+    assert!(rig.deployments["web"].annotations.get(written::RECORD).unwrap().contains("\"sum\""));
     rig.start_operator();
     rig.annotate("web", "settle", "1s");
     assert_ends(&mut rig, 1, "1");

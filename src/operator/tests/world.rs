@@ -215,7 +215,7 @@ impl World {
             json!({field: {"name": source.name, "optional": written.ends_with('?')}})
         });
         let template = json!({"metadata": {}, "spec": {"containers": [{"image": "1", "envFrom": from.collect::<Vec<_>>()}]}});
-        let annotations = [("freshen.dev/auto".into(), "true".into())].into();
+        let annotations = Annotations::from_iter([("freshen.dev/auto".into(), "true".into())]);
         let uid = format!("{name}-{}", self.version);
         self.deployments.insert(
             name.into(),
