@@ -17,6 +17,8 @@ use crate::model::Object;
 
 /// A watch is opened anew this often, which bounds how long a silent one goes unnoticed.
 const WATCH_SECONDS: u32 = 50;
+/// A page is parsed at once, and takes several times its size until it is reduced.
+const PAGE_OF_WHOLE_OBJECTS: u32 = 25;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A watch that has not failed for this long is working, even if it has nothing to tell.
 const PROBATION: Duration = Duration::from_secs(2);
@@ -70,7 +72,9 @@ impl Cluster {
         let config = watcher::Config {
             label_selector: collection.labels.clone(),
             field_selector: collection.fields.clone(),
-            ..watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS)
+            ..watcher::Config::default()
+                .page_size(if METADATA { PAGE } else { PAGE_OF_WHOLE_OBJECTS })
+                .timeout(WATCH_SECONDS)
         };
         let action = format!("watch {collection}");
         let start = || watcher(api.clone(), config.clone()).boxed();

@@ -59,6 +59,10 @@ impl Standing {
         Standing { rolling, trial: record.and_then(|record| record.trial.clone()), ..Standing::default() }
     }
 
+    pub fn is_waiting(&self) -> bool {
+        self.claim.is_some() && !matches!(self.admission, Some(Admission::Go(_)))
+    }
+
     /// The slot is taken before the patch is sent.
     pub fn has_slot(&self) -> bool {
         self.rolling || matches!(self.admission, Some(Admission::Go(_)))

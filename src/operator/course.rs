@@ -24,6 +24,8 @@ pub struct Course {
     pub status: Option<Status>,
     decided: Time,
     pub busy: bool,
+    /// It is in line for a write.
+    pub deferred: bool,
     /// Its facts changed while a request was under way.
     pub outdated: bool,
     /// The version that the request under way was based on.

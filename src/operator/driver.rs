@@ -21,7 +21,8 @@ use crate::{
     model::Kinds,
 };
 
-const MOST_REQUESTS: usize = 32;
+/// Each takes a connection of its own.
+const MOST_REQUESTS: usize = 16;
 /// The system clock can be set, and a term can end, so no sleep is long.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
@@ -96,6 +97,9 @@ impl<'a> Driver<'a> {
             // A burst of updates is decided on once.
             while let Ok((feed, event)) = self.updates.try_recv() {
                 self.watched(&feed, event);
+            }
+            while let Some(Ok(done)) = self.requests.try_join_next() {
+                self.finished(done);
             }
             let pause = self.step();
             let elected = async { term.as_mut()?.changed().await.ok() };

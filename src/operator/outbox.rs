@@ -7,7 +7,7 @@ use prometheus_client::metrics::counter::Counter;
 use tokio::{sync::mpsc, task::JoinHandle, time::sleep};
 
 const CAPACITY: usize = 10_000;
-const AT_ONCE: usize = 8;
+const AT_ONCE: usize = 4;
 const TRIES: u32 = 4;
 
 pub enum Undelivered<E> {

@@ -15,6 +15,8 @@ pub struct Turnstile {
     turns: BTreeMap<String, u64>,
     turn: u64,
     changed: bool,
+    /// How many claims have no slot.
+    waiting: usize,
     /// Until each has been decided on once, not every trial is known.
     undecided: BTreeSet<WorkloadId>,
     /// Whether any workload is waiting for a slot.
@@ -55,6 +57,7 @@ impl Turnstile {
         let mut after = before.clone();
         change(&mut after);
         self.changed |= after != before;
+        self.waiting = self.waiting + usize::from(after.is_waiting()) - usize::from(before.is_waiting());
         if after != Standing::default() {
             self.standings.insert(id.clone(), after);
         }
@@ -65,11 +68,16 @@ impl Turnstile {
         if !std::mem::take(&mut self.changed) {
             return;
         }
-        let answers = admit(&self.standings, self.undecided.is_empty(), max_concurrent, &self.turns);
+        // `admit` goes through every standing, and each patch of a large fan-out changes one.
+        let answers = match self.waiting {
+            0 => Vec::new(),
+            _ => admit(&self.standings, self.undecided.is_empty(), max_concurrent, &self.turns),
+        };
         let queue = answers.iter().any(|(_, admission)| *admission == Admission::AwaitSlot);
         for (id, admission) in answers {
             if matches!(admission, Admission::Go(_)) {
                 self.turn += 1;
+                self.waiting -= 1;
                 self.turns.insert(id.namespace.clone(), self.turn);
             }
             if let Some(standing) =

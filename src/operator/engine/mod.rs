@@ -17,6 +17,10 @@ use crate::{
     model::{SourceId, Status, Time, WorkloadId},
 };
 
+/// Past this many jobs, a write is not queued but decided on again when its turn comes. So a backlog
+/// takes little memory, and a pause or a further edit still reaches it.
+const MOST_QUEUED: usize = 16;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Lead,
@@ -42,6 +46,8 @@ pub struct Engine {
     node_retries: Timers<String>,
     failed_reads: BTreeMap<SourceId, Backoff>,
     jobs: VecDeque<Job>,
+    /// The workloads that have a write due, for which `jobs` had no room.
+    deferred: VecDeque<WorkloadId>,
     pub reports: Vec<Report>,
 }
 
@@ -61,6 +67,7 @@ impl Engine {
             failed_reads: BTreeMap::new(),
             node_retries: Timers::default(),
             jobs: VecDeque::new(),
+            deferred: VecDeque::new(),
             reports: Vec::new(),
         }
     }
@@ -98,7 +105,7 @@ impl Engine {
         self.index.drains.unread.extend(std::iter::from_fn(|| self.node_retries.pop_due(now)));
         self.index.touched.extend(std::iter::from_fn(|| self.wakes.pop_due(now)));
         loop {
-            while let Some(id) = self.index.touched.pop_first() {
+            while let Some(id) = self.index.touched.pop_first().or_else(|| self.resume()) {
                 if self.ready && self.feeds.cover(&id.namespace) {
                     self.reconcile(&id, now);
                     let standing =
@@ -125,8 +132,9 @@ impl Engine {
     }
 
     pub fn next_wake(&self) -> Option<Time> {
+        let has_room = !self.deferred.is_empty() && self.jobs.len() < MOST_QUEUED;
         // A read that needs no request touches its readers at once.
-        let touched = (!self.index.touched.is_empty()).then(Time::default);
+        let touched = (has_room || !self.index.touched.is_empty()).then(Time::default);
         self.wakes
             .next()
             .into_iter()

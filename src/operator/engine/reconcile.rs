@@ -9,7 +9,7 @@ use crate::{
     restart::Patch,
 };
 
-use super::{Engine, Mode};
+use super::{Engine, MOST_QUEUED, Mode};
 
 impl Engine {
     pub(super) fn reconcile(&mut self, id: &WorkloadId, now: Time) {
@@ -60,12 +60,19 @@ impl Engine {
                 if std::mem::take(&mut course.outdated) && used_pods {
                     self.index.touched.insert(id.clone());
                 }
-                self.carry_out(&workload, &verdict, now);
+                let wake = self.take_in(&workload, &verdict, now);
+                match verdict.write(&workload) {
+                    // Deciding again costs no request, unless the pods would have to be read again.
+                    Some(_) if self.jobs.len() >= MOST_QUEUED && !used_pods => self.defer(id),
+                    Some(write) => self.write(&workload, &verdict, write, wake, now),
+                    None => self.follow_up(&workload, &verdict, wake, now),
+                }
             }
         }
     }
 
-    fn carry_out(&mut self, workload: &Workload, verdict: &Verdict, now: Time) {
+    /// Returns when the workload is to be decided on next.
+    fn take_in(&mut self, workload: &Workload, verdict: &Verdict, now: Time) -> Option<Time> {
         let id = &workload.id;
         let course = self.courses.entry(id.clone()).or_default();
         self.reports.extend(course.news(verdict, workload, now).into_iter().map(|news| news.about(workload)));
@@ -73,9 +80,24 @@ impl Engine {
         let wake = verdict.wake.into_iter().chain(course.next_reminder()).min();
         self.wakes.set(id, wake);
         self.turnstile.claim(id, verdict.claim.clone());
-        let Some(write) = verdict.write(workload) else {
-            return self.follow_up(workload, verdict, wake, now);
-        };
+        wake
+    }
+
+    fn defer(&mut self, id: &WorkloadId) {
+        if !std::mem::replace(&mut self.courses.entry(id.clone()).or_default().deferred, true) {
+            self.deferred.push_back(id.clone());
+        }
+    }
+
+    /// The workload whose write has waited longest, if there is room for it now.
+    pub(super) fn resume(&mut self) -> Option<WorkloadId> {
+        let id = self.deferred.pop_front_if(|_| self.jobs.len() < MOST_QUEUED)?;
+        self.courses.get_mut(&id).into_iter().for_each(|course| course.deferred = false);
+        Some(id)
+    }
+
+    fn write(&mut self, workload: &Workload, verdict: &Verdict, write: Write, wake: Option<Time>, now: Time) {
+        let (id, course) = (&workload.id, self.courses.entry(workload.id.clone()).or_default());
         let cause = || verdict.change.as_ref().map(ToString::to_string).unwrap_or_default();
         match (write, self.mode) {
             (Write::Restart(record, _), Mode::DryRun) => {
@@ -86,7 +108,7 @@ impl Engine {
                     Some(Arc::new(Record { revision, restart: None, trial: None, ..record.clone() })),
                 );
             }
-            (_, Mode::DryRun) => return,
+            (_, Mode::DryRun) => return self.follow_up(workload, verdict, wake, now),
             (Write::Restart(record, _), _) => {
                 let changed = verdict.change.as_ref().map_or(now, |change| change.onset.at);
                 let canary = record.trial.as_ref().map_or("", |_| ", as the canary");

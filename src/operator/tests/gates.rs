@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::{
-    rig::Rig,
+    rig::{Rig, SETTLE},
     staleness::{APP, assert_ends, running_web},
 };
-use crate::model::Reason;
+use crate::{model::Reason, operator::reach::Subject};
 
 /// `w0` has three pods and the others two, so `w1` is the canary to be.
 fn fleet(size: usize) -> Rig {
@@ -244,4 +244,40 @@ fn a_canary_that_was_rolled_back_while_the_operator_was_down_is_still_the_canary
     rig.start_operator();
     rig.pass(60);
     assert_eq!((restarts(&rig), rig.hold("w0")), (vec![0, 1, 0, 0], Some(Reason::Halted)));
+}
+
+fn ungated_fleet(size: usize) -> Rig {
+    let mut rig = fleet(size);
+    (rig.rules.canary, rig.rules.max_concurrent) = (false, 0);
+    rig.start_operator();
+    rig.pass(10);
+    rig
+}
+
+#[test]
+fn a_fan_out_longer_than_the_queue_costs_one_patch_each() {
+    let mut rig = ungated_fleet(50);
+    let before = (rig.patches, rig.pod_lists);
+    rig.edit(APP, "LEVEL", "2");
+    rig.pass(10);
+    assert_eq!(restarts(&rig), [1; 50]);
+    assert_eq!((rig.patches, rig.pod_lists), (before.0 + 50, before.1));
+}
+
+#[test]
+fn a_pause_reaches_the_restarts_that_are_admitted_and_not_yet_queued() {
+    let mut rig = ungated_fleet(50);
+    rig.edit(APP, "LEVEL", "2");
+    rig.pass(1);
+    let due = rig.now + SETTLE;
+    rig.now = due;
+    rig.engine.as_mut().unwrap().step(due);
+    rig.namespace.insert("freshen.dev/paused".into(), "true".into());
+    rig.relist(Subject::Namespaces);
+    rig.pass(10);
+    assert_eq!(restarts(&rig).iter().sum::<usize>(), 16);
+    rig.namespace.clear();
+    rig.relist(Subject::Namespaces);
+    rig.pass(10);
+    assert_eq!(restarts(&rig), [1; 50]);
 }
