@@ -196,12 +196,11 @@ fn pod_labels(workload: &Workload, raw: &Value) -> BTreeMap<String, String> {
 
 /// For a workload that has asked to surge.
 fn of_surge(workload: &Workload, labels: &BTreeMap<String, String>, budgets: &[Budget]) -> Option<String> {
-    let drained = workload.rollout.renewal.has_lasting_pods() && workload.id.kind.kind != "DaemonSet";
     let unguarded = budgets
         .iter()
         .all(|budget| !budget.covers(labels))
         .then_some("it has no PodDisruptionBudget, so eviction comes first; add one");
-    let why = inherent_obstacle(workload, Taints::CORDON).or(unguarded).filter(|_| drained)?;
+    let why = inherent_obstacle(workload, Taints::CORDON).or(unguarded).filter(|_| workload.is_drained())?;
     Some(format!("freshen.dev/surge-on-drain cannot help: {why}"))
 }
 

@@ -14,11 +14,10 @@ use super::{
 };
 use crate::{
     cluster::Collection,
-    model::parse_duration,
     restart::{Drain, Fate, Resident},
 };
 
-/// Empty a node, surging the workloads that eviction would block on or take down
+/// Empty a node, surging the workloads whose budget blocks eviction or that have one replica
 #[derive(clap::Args)]
 #[command(
     after_help = "It needs no operator and no annotation. Running it again goes on from where it stopped.\n\n\
@@ -49,13 +48,21 @@ pub struct Args {
     grace_period: i64,
 
     /// Exit 1 after this long; 0s for never
-    #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = super::timeout)]
     timeout: Duration,
 
     /// Say what would become of each pod, and what would block, and write nothing
     #[arg(long, num_args = 0..=1, require_equals = true, default_value = "none", default_missing_value = "client")]
-    #[arg(value_name = "MODE", value_parser = ["none", "client", "server"])]
-    dry_run: String,
+    #[arg(value_name = "MODE")]
+    dry_run: DryRun,
+}
+
+/// kubectl's modes. Both kinds of dry run only read.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum DryRun {
+    None,
+    Client,
+    Server,
 }
 
 impl Args {
@@ -72,7 +79,7 @@ impl Args {
             surged: Default::default(),
             grace_seconds: self.grace_period.try_into().ok(),
         };
-        if self.dry_run != "none" {
+        if self.dry_run != DryRun::None {
             let IgnoredAny = cluster.get(&Collection::nodes(), &self.node).await?;
             let residents = drain.plan().await?;
             print(&table(&residents))?;
@@ -124,7 +131,7 @@ impl Args {
                     print(&format!("{}: {line}\n", target(resident)))?;
                 }
             }
-            if !self.timeout.is_zero() && began.elapsed() >= self.timeout {
+            if began.elapsed() >= self.timeout {
                 let left: Vec<_> = shown.values().map(|(pod, line)| format!("{pod}: {line}")).collect();
                 return Err(
                     format!("timed out, and node/{} still has:\n  {}", self.node, left.join("\n  ")).into()

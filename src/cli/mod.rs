@@ -19,10 +19,12 @@ mod status;
 mod switch;
 mod wait;
 
-use std::{error::Error, path::Path, process::ExitCode};
+use std::{error::Error, path::Path, process::ExitCode, time::Duration};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 use connection::ClusterArgs;
+
+use crate::model::parse_duration;
 
 /// Restarts Kubernetes workloads when their ConfigMaps and Secrets change.
 #[derive(Parser)]
@@ -59,6 +61,11 @@ type Outcome = Result<ExitCode, Failure>;
 
 fn usage(message: impl std::fmt::Display) -> Failure {
     clap::Error::raw(ErrorKind::InvalidValue, format!("{message}\n")).into()
+}
+
+/// Reads a limit on time, of which zero is none.
+fn timeout(text: &str) -> Result<Duration, String> {
+    parse_duration(text).map(|limit| if limit.is_zero() { Duration::MAX } else { limit })
 }
 
 fn exit(success: bool) -> Outcome {

@@ -34,7 +34,7 @@ pub struct Args {
     poll_interval: Duration,
 
     /// How long each workload may take; 0s for no limit
-    #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, default_value = "10m", value_name = "DURATION", value_parser = super::timeout)]
     timeout: Duration,
 
     /// Say what would be done, and write nothing
@@ -65,7 +65,7 @@ impl Args {
         let options = RestartOptions {
             update_period: self.update_period,
             poll_interval: self.poll_interval.max(Duration::from_millis(10)),
-            timeout: if self.timeout.is_zero() { Duration::MAX } else { self.timeout },
+            timeout: self.timeout,
         };
         let mut all_well = true;
         for workload in &selected.workloads {

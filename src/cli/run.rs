@@ -12,7 +12,7 @@ use super::{
     switch::Switch,
 };
 use crate::{
-    decide::{Rate, Rules},
+    decide::{Rate, Role, Rules},
     model::{Kinds, Scope, SourceKind, Windows, dialect::Dialect, parse_duration},
     operator::{self, Format, Namespaces, Options, Reach, Webhook},
 };
@@ -73,7 +73,7 @@ pub struct Args {
     window: Option<Windows>,
 
     /// A rollout that makes no progress for this long has failed; 0s for never
-    #[arg(long, env = "FRESHEN_ROLLOUT_TIMEOUT", default_value = "10m", value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, env = "FRESHEN_ROLLOUT_TIMEOUT", default_value = "10m", value_name = "DURATION", value_parser = super::timeout)]
     rollout_timeout: Duration,
 
     /// Surge every workload whose budget would block the drain of a node, unless it is annotated not to
@@ -169,17 +169,14 @@ impl Args {
             },
             scope,
             rules: Rules {
-                settle: Some(self.settle),
+                role: Role::Operator,
+                settle: self.settle,
                 canary: self.canary,
                 surge_on_drain: self.surge_on_drain,
                 max_concurrent: self.max_concurrent,
                 max_restarts: self.max_restarts,
                 window: self.window.clone(),
-                rollout_timeout: if self.rollout_timeout.is_zero() {
-                    Duration::MAX
-                } else {
-                    self.rollout_timeout
-                },
+                rollout_timeout: self.rollout_timeout,
             },
             dry_run: self.dry_run,
             lease: self.leader_elect.then(|| self.lease_name.clone()),

@@ -124,13 +124,9 @@ impl<'a> Lookout<'a> {
 }
 
 pub fn warn_of_refusals(selected: &Selected) {
-    let actions: Vec<_> = selected
-        .refused
-        .iter()
-        .filter_map(|error| error.action()?.strip_prefix("list ")?.split(' ').next())
-        .collect();
-    if !actions.is_empty() {
-        warn(format!("you may not list {}, so those are left out", actions.join(", ")));
+    let plurals: Vec<_> = selected.refused.iter().map(|kind| kind.plural).collect();
+    if !plurals.is_empty() {
+        warn(format!("you may not list {}, so those are left out", plurals.join(", ")));
     }
 }
 

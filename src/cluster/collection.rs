@@ -8,7 +8,7 @@ use kube::{
     core::{ApiResource, GroupVersionKind},
 };
 
-use crate::model::{Kind, SourceKind, kinds};
+use crate::model::{Kind, SourceKind, helm, kinds};
 
 #[derive(Clone, Debug)]
 pub struct Collection {
@@ -44,7 +44,7 @@ impl Collection {
             kind.kind(),
             kind.plural(),
         );
-        if kind == SourceKind::Secret { all.field("type", "!=", "helm.sh/release.v1") } else { all }
+        if kind == SourceKind::Secret { all.field("type", "!=", helm::RELEASE_TYPE) } else { all }
     }
 
     pub fn pods() -> Collection {

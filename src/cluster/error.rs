@@ -28,13 +28,6 @@ impl Error {
         if let Error::Refused { code, .. } = self { Some(*code) } else { None }
     }
 
-    pub fn action(&self) -> Option<&str> {
-        match self {
-            Error::Refused { action, .. } | Error::Failed { action, .. } => Some(action),
-            Error::Unreachable { .. } => None,
-        }
-    }
-
     /// Whether asking again would give the same answer.
     pub fn is_lasting(&self) -> bool {
         matches!(self.code(), Some(400..409 | 411..429))

@@ -14,6 +14,7 @@ pub use backoff::Backoff;
 pub use collection::Collection;
 pub use connect::{Cluster, ConnectError, Connection};
 pub use error::{Error, allowed, root_cause};
+pub use reads::Autoscaled;
 pub use watch::Watched;
 
 use crate::model::Time;

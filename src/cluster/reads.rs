@@ -8,6 +8,16 @@ use crate::model::{
     WorkloadId, items, kinds, record::Stored, text, written,
 };
 
+/// The kinds and names of what the autoscalers of a namespace scale.
+#[derive(Default)]
+pub struct Autoscaled(Vec<(String, String)>);
+
+impl Autoscaled {
+    pub fn includes(&self, kind: &str, name: &str) -> bool {
+        self.0.iter().any(|target| target.0 == kind && target.1 == name)
+    }
+}
+
 impl Cluster {
     /// A source, if it exists, with the version of the cluster that the answer describes.
     pub async fn source(
@@ -67,6 +77,17 @@ impl Cluster {
         };
         self.list(&all.within(namespace), None, note).await?;
         Ok(Surroundings { budgets: self.budgets(namespace).await?, exclusive_claims })
+    }
+
+    pub async fn autoscaled(&self, namespace: &str) -> Result<Autoscaled, Error> {
+        let all = Collection::new("autoscaling", "v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
+        let mut targets = Vec::new();
+        let note = |autoscaler: Object| {
+            let target = &autoscaler.spec["scaleTargetRef"];
+            targets.push((text(&target["kind"]).into(), text(&target["name"]).into()));
+        };
+        self.list(&all.within(namespace), None, note).await?;
+        Ok(Autoscaled(targets))
     }
 
     /// As metadata only.

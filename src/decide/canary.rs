@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Change, Facts, Health, Verdict};
+use super::{Change, Facts, Health, Role, Verdict};
 use crate::model::{Record, Stage, Time, Trial, Tried};
 
 /// A key that fewer workloads read is not worth a trial.
@@ -34,7 +34,7 @@ pub fn judge(
     verdict: &mut Verdict,
     now: Time,
 ) {
-    record.trial.take_if(|_| !facts.rules.canary && facts.rules.settle.is_some());
+    record.trial.take_if(|_| !facts.rules.canary && facts.rules.role == Role::Operator);
     let Some(trial) = &mut record.trial else { return };
     let empty = facts.workload.rollout.desired == 0;
     match (trial.stage, health) {

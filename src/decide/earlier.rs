@@ -53,9 +53,7 @@ pub fn notice_undo(facts: &Facts, record: &mut Record) -> Result<(), Need> {
     }
     if !remaining.is_empty() {
         let pods = Cohort::of(remaining.clone());
-        let kept =
-            |pod: &&Pod| workload.rollout.ordered_from.is_some_and(|first| pod.ordinal() < Some(first));
-        let cause = if restart.pods.is_some() && remaining.iter().all(kept) {
+        let cause = if restart.pods.is_some() && remaining.iter().all(|pod| workload.rollout.keeps(pod)) {
             Cause::Partition
         } else if workload.record == Stored::Absent && !restart.repeat {
             Cause::Replaced

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Admission, Memory, Rules};
+use super::{Admission, Memory, Role, Rules};
 use crate::model::{
     Data, Digest, Marks, Pod, Policy, Problem, Reference, SourceId, SourceRef, Surroundings, Taints, Time,
     Version, View, Workload, record::Onset,
@@ -137,11 +137,11 @@ impl<'a> Facts<'a> {
     }
 
     pub fn delay(&self) -> Duration {
-        self.rules.settle.and(self.policy.delay).unwrap_or_default()
+        self.policy.delay.filter(|_| self.rules.role == Role::Operator).unwrap_or_default()
     }
 
     pub fn settle(&self) -> Duration {
-        self.rules.settle.map_or(Duration::ZERO, |default| self.policy.settle.unwrap_or(default))
+        self.policy.settle.filter(|_| self.rules.role == Role::Operator).unwrap_or(self.rules.settle)
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Facts, Need, Phase, Verdict, canary::SOAK};
 use crate::model::{
-    Author, Brake, Pod, Reason, Record, Stage, Status, Time, enumerate,
+    Author, Brake, Pod, Reason, Record, Rollout, Stage, Status, Time, enumerate,
     record::{Failure, Restart},
     show_duration,
 };
@@ -72,9 +72,7 @@ pub fn assess(
     let next = next_inspection(facts, hurried, facts.memory.inspected);
     if cause.is_none() && !rollout.silent && now >= next {
         let pods = facts.pods()?;
-        let failing =
-            pods.clone().filter(|pod| is_new(facts, restart, pod)).find_map(|pod| Some((pod, pod.failing?)));
-        cause = failing.map(|(pod, fault)| format!("pod {} is in {fault}", pod.name));
+        cause = pods.clone().filter(|pod| is_new(facts, restart, pod)).find_map(Pod::failure);
         verdict.broken_pod =
             pods.filter(|pod| blocks_the_rest(facts, restart, pod)).max_by_key(|pod| pod.ordinal()).cloned();
         verdict.wake_by(next_inspection(facts, hurried, Some(now)));
@@ -103,7 +101,7 @@ pub fn stuck(facts: &Facts, verdict: &mut Verdict, now: Time) -> Option<String> 
     let timeout = facts.rules.rollout_timeout;
     let deadline = facts.memory.pace.idle_since + timeout;
     if facts.workload.rollout.stalled {
-        Some("its own controller has given up on it".into())
+        Some(Rollout::STALLED.into())
     } else if now >= deadline {
         Some(format!("it has made no progress for {}", show_duration(timeout)))
     } else {

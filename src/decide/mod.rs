@@ -29,7 +29,7 @@ use health::Health;
 pub use memory::{Burst, Deploy, Memory, Pace, Phase};
 pub use pod_by_pod::{Move, evicting, next_move};
 pub use pursue::job_name;
-pub use rules::{Rate, Rules};
+pub use rules::{Rate, Role, Rules};
 pub use surge::{Surge, blocking_budget, inherent_obstacle, obstacle, setback};
 pub use verdict::{Errand, Verdict, Write};
 

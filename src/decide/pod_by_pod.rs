@@ -55,11 +55,8 @@ pub fn next_move<'a>(
         }
     }
 
-    let in_reach = |pod: &&Pod| {
-        rollout.ordered_from.is_none_or(|first| pod.ordinal().is_none_or(|ordinal| ordinal >= first))
-    };
     let staying = || pods.iter().filter(|pod| !pod.leaving);
-    let stale = || staying().filter(in_reach).filter(|pod| earlier.contains(pod));
+    let stale = || staying().filter(|pod| earlier.contains(pod) && !rollout.keeps(pod));
     let fresh = || staying().filter(|pod| !earlier.contains(pod));
     let deadlines = || pods.iter().filter_map(|pod| Some((pod, pod.deleted_by?)));
     let going = deadlines().find(|(_, by)| now < *by + OVERDUE || rollout.ordered_from.is_some());
@@ -79,8 +76,8 @@ pub fn next_move<'a>(
         let steady = going.is_none() && unavailable.is_none() && !short;
         return if steady && (recovered || stale().count() == 0) { Move::Resume } else { Move::Stay };
     }
-    if let Some((pod, fault)) = fresh().find_map(|pod| Some((pod, pod.failing?))) {
-        return Move::Fail(format!("pod {} is in {fault}", pod.name));
+    if let Some(cause) = fresh().find_map(Pod::failure) {
+        return Move::Fail(cause);
     }
 
     let moments = fresh()

@@ -70,8 +70,7 @@ pub fn pursue(
         }
         (Some((_, Cause::Partition)), _)
             if !facts.pods()?.any(|pod| {
-                record.restart.as_ref().is_some_and(|last| last.came_after(pod))
-                    && pod.ordinal() >= rollout.ordered_from
+                record.restart.as_ref().is_some_and(|last| last.came_after(pod)) && !rollout.keeps(pod)
             }) =>
         {
             let (reason, why) = health::braked(Brake::Partition);

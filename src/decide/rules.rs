@@ -4,10 +4,19 @@ use std::{str::FromStr, time::Duration};
 
 use crate::model::{Windows, parse_duration};
 
+/// Who is deciding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Operator,
+    /// The command line. It waits for no quiet time, and takes a trial as the record has it.
+    Observer,
+}
+
 #[derive(Clone, Debug)]
 pub struct Rules {
-    /// The default quiet time; none if no workload's quiet time is waited for.
-    pub settle: Option<Duration>,
+    pub role: Role,
+    /// The default quiet time.
+    pub settle: Duration,
     pub canary: bool,
     pub surge_on_drain: bool,
     /// 0 for no limit.
@@ -21,7 +30,8 @@ impl Rules {
     /// For the command line, which learns from the record what the operator's flags hold back.
     pub fn without_waiting() -> Rules {
         Rules {
-            settle: None,
+            role: Role::Observer,
+            settle: Duration::ZERO,
             canary: false,
             surge_on_drain: false,
             max_concurrent: 0,

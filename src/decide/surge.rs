@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use super::{Admission, Claim, Facts, Need, Verdict, gates::pause};
 use crate::model::{
     Concern, Departure, Digest, Handover, Pod, Reason, Renewal, State, Surroundings, Taints, Time, Tried,
-    Workload, enumerate, kinds,
+    Workload, enumerate,
 };
 
 /// A surge this old is over, one way or another.
@@ -59,8 +59,8 @@ pub fn obstacle(workload: &Workload, pod: &Pod, taints: Taints, around: &Surroun
 
 /// Why the new pods of a surge are getting nowhere.
 pub fn setback<'a>(workload: &Workload, pods: impl Iterator<Item = &'a Pod>, now: Time) -> Option<String> {
-    pods.filter(|pod| pod.departure == workload.departure).find_map(|pod| match pod.failing {
-        Some(fault) => Some(format!("the new pod {} is in {fault}", pod.name)),
+    pods.filter(|pod| pod.departure == workload.departure).find_map(|pod| match pod.failure() {
+        Some(failure) => Some(format!("the new {failure}")),
         None => (pod.node.is_none() && now.since(pod.created) >= SCHEDULING)
             .then(|| format!("the new pod {} cannot be scheduled", pod.name)),
     })
@@ -89,9 +89,7 @@ pub fn assess(facts: &Facts, verdict: &mut Verdict, now: Time) -> Result<Option<
     let surging =
         workload.departure.as_ref().is_some_and(|left| now.since(left.at) < RECENT) && !rollout.is_replaced();
     verdict.surging = Some(surging);
-    let Some(draining) =
-        facts.draining.filter(|_| !workload.deleting && workload.id.kind.kind != kinds::DAEMON_SET.kind)
-    else {
+    let Some(draining) = facts.draining.filter(|_| !workload.deleting && workload.is_drained()) else {
         workload.departure.iter().filter(|_| surging).for_each(|left| verdict.wake_by(left.at + RECENT));
         return Ok(None);
     };

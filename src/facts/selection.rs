@@ -34,8 +34,8 @@ pub struct Selection {
 #[derive(Default)]
 pub struct Selected {
     pub workloads: Vec<Workload>,
-    /// The lists that the caller may not read.
-    pub refused: Vec<Error>,
+    /// The kinds that the caller may not list.
+    pub refused: Vec<&'static Kind>,
 }
 
 impl Selection {
@@ -111,21 +111,19 @@ impl Selection {
         for got in join_all(gets).await {
             selected.workloads.extend(got?);
         }
-        for list in join_all(lists).await {
+        let mut first_refusal = None;
+        for (kind, list) in listed.iter().zip(join_all(lists).await) {
             match list {
                 Ok(found) => selected.workloads.extend(found),
-                Err(error) if error.code() == Some(403) && selected.refused.len() + 1 < listed.len() => {
-                    selected.refused.push(error)
+                Err(error) if error.code() == Some(403) => {
+                    selected.refused.push(kind);
+                    first_refusal.get_or_insert(error);
                 }
-                Err(error) => {
-                    return Err(selected
-                        .refused
-                        .into_iter()
-                        .next()
-                        .filter(|_| error.code() == Some(403))
-                        .unwrap_or(error));
-                }
+                Err(error) => return Err(error),
             }
+        }
+        if let Some(error) = first_refusal.filter(|_| selected.refused.len() == listed.len()) {
+            return Err(error);
         }
         if served.0.contains(&&kinds::ARGO_ROLLOUT) {
             self.join_rollouts(cluster, &mut selected.workloads).await?;

@@ -59,6 +59,14 @@ pub mod written {
     pub const RENDERED_CHECKSUM: &str = "freshen.dev/rendered-checksum";
 }
 
+/// Helm's own names.
+pub mod helm {
+    /// The annotation that names an object's release.
+    pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
+    /// The type of the Secrets in which it keeps its releases.
+    pub const RELEASE_TYPE: &str = "helm.sh/release.v1";
+}
+
 /// Joins items with commas. Messages end up in Events and records, so a long list is cut.
 pub fn enumerate<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
     const SHOWN: usize = 6;

@@ -5,9 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::{SmallMap, Time, dialect, small_map::tight};
-
-pub const HELM_RELEASE: &str = "meta.helm.sh/release-name";
+use super::{SmallMap, Time, dialect, helm, small_map::tight};
 
 pub type Annotations = SmallMap<String, String>;
 
@@ -134,5 +132,5 @@ fn labels<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String>
 
 fn annotations<'de, D: Deserializer<'de>>(from: D) -> Result<Annotations, D::Error> {
     Value::deserialize(from)
-        .map(|map| tight(text_map(&map, |key| key == HELM_RELEASE || dialect::is_mentioned(key))))
+        .map(|map| tight(text_map(&map, |key| key == helm::RELEASE_NAME || dialect::is_mentioned(key))))
 }

@@ -80,6 +80,10 @@ impl Pod {
         self.name.rsplit_once('-')?.1.parse().ok()
     }
 
+    pub fn failure(&self) -> Option<String> {
+        self.failing.map(|fault| format!("pod {} is in {fault}", self.name))
+    }
+
     pub fn has_started(&self) -> bool {
         !self.starts.is_empty()
     }

@@ -82,9 +82,17 @@ impl Renewal {
 }
 
 impl Rollout {
+    /// What to say of one that is `stalled`.
+    pub const STALLED: &str = "its own controller has given up on it";
+
+    /// Whether its partition keeps the pod as it is.
+    pub fn keeps(&self, pod: &Pod) -> bool {
+        self.ordered_from.zip(pod.ordinal()).is_some_and(|(first, ordinal)| ordinal < first)
+    }
+
     /// Whether it goes through its pods by number, and its partition does not keep this one.
     pub fn reaches(&self, pod: &Pod) -> bool {
-        self.ordered_from.is_some_and(|first| pod.ordinal() >= Some(first))
+        self.ordered_from.is_some() && !self.keeps(pod)
     }
 
     /// No pod of an earlier template is left.

@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::{
     Annotations, Author, Departure, Digest, Kind, Object, Placement, Progress, References, Rollout, Version,
-    dialect,
+    dialect, helm,
     kinds::{self, Ownership, Standing},
-    object::{HELM_RELEASE, items, text, text_map},
+    object::{items, text, text_map},
     record::Stored,
     small_map::tight,
     written,
@@ -91,7 +91,7 @@ impl Workload {
             is_part: metadata.controller().is_some_and(|owner| {
                 kind.standing == Standing::Part || owner.api_version.starts_with("serving.knative.dev/")
             }),
-            release: annotations.remove(HELM_RELEASE),
+            release: annotations.remove(helm::RELEASE_NAME),
             approved: annotations.remove(written::APPROVED),
             annotations,
             placement: Placement::of(&template["spec"]),
@@ -118,6 +118,11 @@ impl Workload {
             driver: None,
             leftovers: dialect::leftovers(kind, object),
         }
+    }
+
+    /// Whether a drain has to get its pods off the node. Those of any kind of DaemonSet stay.
+    pub fn is_drained(&self) -> bool {
+        self.rollout.renewal.has_lasting_pods() && self.id.kind.kind != kinds::DAEMON_SET.kind
     }
 
     /// The two as one workload. It is known by the one that has the template, so that one patch can

@@ -252,7 +252,7 @@ impl<'a> ByHand<'a> {
             // What was asked of a controller is followed to its end as well.
             None if !self.method.evicts() && !run.workload.rollout.is_complete() && !account.is_awaited() => {
                 match run.workload.rollout.stalled {
-                    true => Step::Failed("its own controller has given up on it".into()),
+                    true => Step::Failed(crate::model::Rollout::STALLED.into()),
                     false => Step::Waiting("its rollout".into()),
                 }
             }

@@ -66,16 +66,13 @@ fn copy(raw: &Value, name: &str) -> Value {
             .map(|(key, value)| (key.clone(), value.clone()))
             .collect()
     };
-    let ties = |key: &str| {
-        selected.get(key).is_some()
-            || matches!(key.trim_start_matches("batch.kubernetes.io/"), "controller-uid" | "job-name")
-    };
+    let ties = |key: &str| selected.get(key).is_some() || kinds::JOB_LABELS.contains(&key);
     let labels = without(&raw["metadata"]["labels"], &|key| {
         ties(key) || key.starts_with("app.kubernetes.io/") || key.contains("toolkit.fluxcd.io/")
     });
     let pod = &spec["template"]["metadata"];
     spec["template"]["metadata"] = json!({"labels": without(&pod["labels"], &ties), "annotations": without(&pod["annotations"], &dialect::is_mentioned)});
     (spec["selector"], spec["manualSelector"]) = (Value::Null, Value::Null);
-    let metadata = json!({"name": name, "labels": labels, "annotations": {"freshen.dev/auto": "false"}});
+    let metadata = json!({"name": name, "labels": labels, "annotations": {dialect::AUTO: "false"}});
     json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec})
 }

@@ -9,7 +9,9 @@ use super::{Eviction, evict, rerun::rerun};
 use crate::{
     cluster::{Cluster, Collection, Error, MANAGER, now},
     decide::{Move, next_move},
-    model::{Cohort, Extra, Object, Pod, Progress, Task, Workload, WorkloadId, items, written},
+    model::{
+        Brake, Cohort, Extra, Object, Pod, Progress, Rollout, Task, Workload, WorkloadId, items, written,
+    },
 };
 
 /// A budget lags a little behind its pods, so a refusal is noted only once it has lasted.
@@ -44,14 +46,9 @@ impl<'a> Run<'a> {
         id: &WorkloadId,
         driver: Option<&WorkloadId>,
     ) -> Result<Run<'a>, Error> {
-        let fetch = async |id: &WorkloadId| {
-            let raw: Value =
-                cluster.get(&Collection::workloads(id.kind).within(&*id.namespace), &id.name).await?;
-            Ok::<_, Error>((Workload::reduce(id.kind, &Object::deserialize(&raw).unwrap_or_default()), raw))
-        };
-        let (mut workload, raw) = fetch(id).await?;
+        let (mut workload, raw) = fetch(cluster, id).await?;
         if let Some(driver) = driver {
-            workload = workload.driven_by(&fetch(driver).await?.0);
+            workload = workload.driven_by(&fetch(cluster, driver).await?.0);
         }
         let pods = if workload.rollout.renewal.has_lasting_pods() {
             cluster.pods(&workload, None).await?
@@ -190,7 +187,8 @@ impl<'a> Run<'a> {
     /// An eviction changes the workload's status, so a conflict is likely, and the step cannot be made again.
     async fn write_after_eviction(&self, moved: Progress) -> Result<(), Error> {
         for _ in 0..MOST_CONFLICTS {
-            let run = Run::read(self.cluster, &self.workload.id, None).await?;
+            let (workload, raw) = fetch(self.cluster, &self.workload.id).await?;
+            let run = Run { cluster: self.cluster, workload, raw, pods: Vec::new() };
             if run.workload.progress != self.workload.progress {
                 break;
             }
@@ -216,17 +214,15 @@ impl<'a> Run<'a> {
     async fn await_rollout(&self, earlier: &Cohort) -> Result<Step, Error> {
         let rollout = self.workload.rollout;
         let mut failing =
-            self.pods.iter().filter(|pod| !pod.leaving).filter_map(|pod| Some((pod, pod.failing?)));
+            self.pods.iter().filter(|pod| !pod.leaving).filter_map(|pod| Some((pod, pod.failure()?)));
         let in_the_way = |pod: &Pod| rollout.observed && rollout.reaches(pod);
         let end = match failing.find(|(pod, _)| !earlier.contains(pod) || in_the_way(pod)) {
             Some((pod, _)) if earlier.contains(pod) => {
                 return self.cluster.delete_pod(&self.workload.id.namespace, pod).await.map(|()| Step::Moved);
             }
-            Some((pod, fault)) => Step::Failed(format!("pod {} is in {fault}", pod.name)),
-            None if rollout.stalled => Step::Failed("its own controller has given up on it".into()),
-            None if rollout.is_complete() || rollout.brake == Some(crate::model::Brake::Partition) => {
-                Step::Done
-            }
+            Some((_, failure)) => Step::Failed(failure),
+            None if rollout.stalled => Step::Failed(Rollout::STALLED.into()),
+            None if rollout.is_complete() || rollout.brake == Some(Brake::Partition) => Step::Done,
             None => {
                 return Ok(Step::Waiting(format!(
                     "its rollout ({} of {} pods updated)",
@@ -248,16 +244,7 @@ impl<'a> Run<'a> {
 
     async fn is_autoscaled(&self) -> Result<bool, Error> {
         let id = &self.workload.id;
-        let autoscalers =
-            Collection::new("autoscaling", "v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
-                .within(&*id.namespace);
-        let mut found = false;
-        let note = |it: Object| {
-            found |= it.spec["scaleTargetRef"]["kind"] == id.kind.kind
-                && it.spec["scaleTargetRef"]["name"] == *id.name
-        };
-        self.cluster.list(&autoscalers, None, note).await?;
-        Ok(found)
+        Ok(self.cluster.autoscaled(&id.namespace).await?.includes(id.kind.kind, &id.name))
     }
 
     /// The patch that gives up the replica count, so that the next apply that changes it does not
@@ -281,4 +268,9 @@ impl<'a> Run<'a> {
         patch["metadata"]["annotations"][written::PROGRESS] = progress.as_ref().map(Progress::encode).into();
         self.cluster.patch(&self.collection(), &self.workload.id.name, &patch).await.map(|IgnoredAny| ())
     }
+}
+
+async fn fetch(cluster: &Cluster, id: &WorkloadId) -> Result<(Workload, Value), Error> {
+    let raw: Value = cluster.get(&Collection::workloads(id.kind).within(&*id.namespace), &id.name).await?;
+    Ok((Workload::reduce(id.kind, &Object::deserialize(&raw).unwrap_or_default()), raw))
 }

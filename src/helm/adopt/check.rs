@@ -10,10 +10,9 @@ use super::{
     },
     ownership::{HELM, Owners},
     plan::{Action, Step},
-    select::Autoscaled,
 };
 use crate::{
-    cluster::{Cluster, Error},
+    cluster::{Autoscaled, Cluster, Error},
     model::{enumerate, text, written},
 };
 
@@ -53,7 +52,9 @@ impl Checker<'_> {
         let is_taken = self.check_release(&step, &live, findings);
         step.protect = is_taken || (self.request.mode == Mode::Into && released.is_none());
         step.is_tracked = !annotation(&live, written::RECORD).is_empty();
-        if self.autoscaled.includes(&live) && !step.wanted["spec"]["replicas"].is_null() {
+        if self.autoscaled.includes(text(&live["kind"]), &step.address.name)
+            && !step.wanted["spec"]["replicas"].is_null()
+        {
             let address = &step.address;
             findings
                 .warnings

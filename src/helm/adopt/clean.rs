@@ -7,7 +7,7 @@ use super::{
     object::{MANAGED_BY, RELEASE_NAME, RELEASE_NAMESPACE, is_core},
     ownership::Owners,
 };
-use crate::model::{text, written};
+use crate::model::{kinds::JOB_LABELS, text, written};
 
 /// At any depth. Hook annotations go too: Helm would delete such an object in order to run it.
 const UNWANTED_ANNOTATIONS: [&str; 14] = [
@@ -26,8 +26,6 @@ const UNWANTED_ANNOTATIONS: [&str; 14] = [
     written::RENDERED_CHECKSUM,
     written::MOVED_FROM,
 ];
-const JOB_LABELS: [&str; 4] =
-    ["controller-uid", "job-name", "batch.kubernetes.io/controller-uid", "batch.kubernetes.io/job-name"];
 
 /// `autoscaled` says that the replica count is an autoscaler's, even if that has yet to change it.
 pub fn clean(live: &Value, autoscaled: bool) -> Value {

@@ -4,13 +4,13 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
+pub use crate::model::helm::RELEASE_NAME;
 use crate::{
     cluster::{Cluster, Collection, Error},
     model::text,
 };
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
-pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 pub const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 

@@ -11,10 +11,13 @@ use super::{
     diff::Difference,
     object::{Address, Addressed, find, is_core},
     release::History,
-    select::{Autoscaled, select},
+    select::select,
     yaml,
 };
-use crate::{cluster::Cluster, manifest};
+use crate::{
+    cluster::{Autoscaled, Cluster, allowed},
+    manifest,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Action {
@@ -78,13 +81,19 @@ impl Plan {
         let mut wanted = rendered.unwrap_or_default();
 
         let mut files = Vec::new();
-        let autoscaled = Autoscaled::read(cluster, &mut findings).await?;
+        let autoscaled = allowed(cluster.autoscaled(namespace).await)?.unwrap_or_else(|| {
+            findings
+                .warnings
+                .push("you may not list autoscalers; check the replica counts in the chart".into());
+            Autoscaled::default()
+        });
         for Addressed { address, value } in &selected {
             if find(&wanted, address).is_some() {
                 continue;
             }
             if request.mode != Mode::ExistingChart {
-                let value = clean(value, autoscaled.includes(value));
+                let value =
+                    clean(value, autoscaled.includes(&address.collection.resource.kind, &address.name));
                 files.push(File::template(&request.chart, address, &value, &files));
                 wanted.push(Addressed { address: address.clone(), value });
             } else if is_rendered {

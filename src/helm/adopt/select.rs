@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, Collection, Error, allowed},
-    model::{enumerate, items, text},
+    model::{enumerate, helm, items, text},
 };
 
 const LISTS_AT_ONCE: usize = 8;
@@ -128,7 +128,7 @@ fn reason_to_leave_out(object: &Value) -> Option<&'static str> {
     let secret_type = if is_core(object, "Secret") { text(&object["type"]) } else { "" };
     if items(&metadata["ownerReferences"]).iter().any(|owner| owner["controller"] == true) {
         Some("a controller owns it")
-    } else if secret_type == "helm.sh/release.v1" {
+    } else if secret_type == helm::RELEASE_TYPE {
         Some("it is Helm's record of a release")
     } else if secret_type == "kubernetes.io/service-account-token"
         || Owners::of(object).is_made_by_kubernetes()
@@ -136,28 +136,5 @@ fn reason_to_leave_out(object: &Value) -> Option<&'static str> {
         Some("Kubernetes generates it")
     } else {
         metadata["deletionTimestamp"].is_string().then_some("it is being deleted")
-    }
-}
-
-/// What the namespace's autoscalers scale.
-pub struct Autoscaled(Vec<Value>);
-
-impl Autoscaled {
-    pub async fn read(cluster: &Cluster, findings: &mut Findings) -> Result<Autoscaled, Error> {
-        let autoscalers =
-            Collection::new("autoscaling", "v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
-        let all = allowed(list(cluster, &autoscalers.within(cluster.default_namespace())).await)?;
-        if all.is_none() {
-            findings
-                .warnings
-                .push("you may not list autoscalers; check the replica counts in the chart".into());
-        }
-        Ok(Autoscaled(all.iter().flatten().map(|it| it["spec"]["scaleTargetRef"].clone()).collect()))
-    }
-
-    pub fn includes(&self, object: &Value) -> bool {
-        self.0
-            .iter()
-            .any(|target| target["kind"] == object["kind"] && target["name"] == object["metadata"]["name"])
     }
 }

@@ -8,6 +8,7 @@ mod tests;
 mod wave;
 
 pub use lint::lint;
+pub use native::AUTO;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -7,7 +7,7 @@ use crate::model::{
 };
 
 pub const PREFIX: &str = "freshen.dev/";
-const AUTO: &str = "freshen.dev/auto";
+pub const AUTO: &str = "freshen.dev/auto";
 const WATCH: &str = "freshen.dev/watch";
 const IGNORE: &str = "freshen.dev/ignore";
 const SETTLE: &str = "freshen.dev/settle";

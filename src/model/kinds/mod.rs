@@ -97,6 +97,9 @@ pub static REPLICATION_CONTROLLER: Kind = built_in(
     row("", "v1", "ReplicationController", "replicationcontrollers", progress::replica_set),
 );
 pub static JOB: Kind = built_in(Standing::Part, None, row("batch", "v1", "Job", "jobs", progress::job));
+/// The labels through which a Job's controller finds its pods.
+pub const JOB_LABELS: [&str; 4] =
+    ["controller-uid", "job-name", "batch.kubernetes.io/controller-uid", "batch.kubernetes.io/job-name"];
 pub static CRON_JOB: Kind = Kind {
     template: &["jobTemplate", "spec", "template"],
     ..built_in(Standing::Part, Some("cj"), row("batch", "v1", "CronJob", "cronjobs", progress::job))

@@ -235,7 +235,7 @@ fn a_workload_that_failed_on_one_source_still_waits_for_the_canary_of_another() 
 #[test]
 fn a_canary_that_was_rolled_back_while_the_operator_was_down_is_still_the_canary() {
     let mut rig = fleet(4);
-    rig.rules.settle = Some(Duration::ZERO);
+    rig.rules.settle = Duration::ZERO;
     rig.edit(APP, "LEVEL", "crash");
     rig.pass(30);
     rig.engine = None;

@@ -8,7 +8,7 @@ use std::{
 use super::world::{NAMESPACE, World};
 use crate::{
     cluster::Watched,
-    decide::Rules,
+    decide::{Role, Rules},
     facts::Index,
     model::{Reason, Scope, SourceKind, Time, kinds},
     operator::{
@@ -64,7 +64,8 @@ impl Rig {
         let mut rig = Rig {
             world,
             rules: Rules {
-                settle: Some(SETTLE),
+                role: Role::Operator,
+                settle: SETTLE,
                 canary: true,
                 surge_on_drain: false,
                 max_concurrent: 10,
