@@ -4,7 +4,9 @@
 mod support;
 
 mod commands;
-mod operators;
+mod contender;
+mod fleet;
+mod growth;
 mod site;
 
 use std::path::PathBuf;
@@ -32,10 +34,10 @@ fn main() {
     for work in &args.work {
         println!("\n== {work}");
         match &**work {
-            "fleet" => operators::fleet(&freshen, &args.peer),
+            "fleet" => fleet::run(&freshen, &args.peer),
             "commands" => commands::all(&freshen),
-            "large" => operators::large(&freshen),
-            _ => operators::churn(&freshen, args.churn_minutes),
+            "large" => growth::large(&freshen),
+            _ => growth::churn(&freshen, args.churn_minutes),
         }
     }
 }
@@ -48,6 +50,11 @@ impl Samples {
         let mut all: Vec<_> = (0..count).map(measure).collect();
         all.sort_by(f64::total_cmp);
         Samples(all)
+    }
+
+    fn columns<const N: usize>(rows: impl Iterator<Item = [f64; N]>) -> [Samples; N] {
+        let rows: Vec<_> = rows.collect();
+        std::array::from_fn(|column| Samples::take(rows.len(), |row| rows[row][column]))
     }
 
     fn quantile(&self, share: f64) -> f64 {

@@ -88,12 +88,10 @@ impl Site {
         });
     }
 
-    pub fn edit(&self, name: &str, key: &str) {
-        self.call(
-            "PATCH",
-            &format!("/api/v1{HOME}/configmaps/{name}"),
-            json!({"data": {key: jiff::Timestamp::now()}}),
-        );
+    /// `source` is `configmaps/NAME` or `secrets/NAME`.
+    pub fn edit(&self, source: &str, key: &str) {
+        let field = if source.starts_with("secrets/") { "stringData" } else { "data" };
+        self.call("PATCH", &format!("/api/v1{HOME}/{source}"), json!({field: {key: jiff::Timestamp::now()}}));
     }
 
     /// What an operator's patch comes to, without the operator.
@@ -119,18 +117,22 @@ impl Site {
         );
     }
 
-    /// freshen's requests so far, but for its watches.
-    pub fn requests(&self) -> usize {
+    /// freshen's requests so far that are `wanted`, but for its watches.
+    fn count(&self, wanted: fn(&str) -> bool) -> usize {
         let log = std::fs::read_to_string(self.audit.path().join("log")).unwrap();
-        log.lines()
-            .filter(|line| line.contains("\"userAgent\":\"freshen/") && !line.contains("\"verb\":\"watch\""))
-            .count()
+        let own = log.lines().filter(|line| line.contains("\"userAgent\":\"freshen/"));
+        own.filter(|line| !line.contains("\"verb\":\"watch\"") && wanted(line)).count()
     }
 
+    pub fn lists_of_secrets(&self) -> usize {
+        self.count(|line| line.contains("\"requestURI\":\"/api/v1/secrets?"))
+    }
+
+    /// Returns how many requests freshen has made.
     pub fn wait_until_quiet(&self) -> usize {
         let mut last = (usize::MAX, Instant::now());
         wait_for_long("the requests to end", Duration::from_secs(900), || {
-            let count = self.requests();
+            let count = self.count(|_| true);
             last = if count == last.0 { last } else { (count, Instant::now()) };
             std::thread::sleep(Duration::from_millis(500));
             if last.1.elapsed() > Duration::from_secs(2) {

@@ -1,0 +1,50 @@
+//! An operator under measurement, and the kernel's account of it.
+
+use std::{path::Path, time::Duration};
+
+use crate::{site::Site, support::*};
+
+/// freshen with no quiet time and no gate, once it is Ready.
+pub fn start(site: &Site, freshen: &Path) -> Process {
+    let mut command = site.cluster.command(freshen);
+    command.args([
+        "run",
+        "--settle=0s",
+        "--canary=false",
+        "--max-concurrent=0",
+        "--max-restarts=0",
+        "--listen=127.0.0.1:0",
+    ]);
+    let process =
+        Process::spawn(command.env("KUBECONFIG", &site.kubeconfig), site.cluster.temp_path("operator"));
+    while !process.stderr().contains("ready: every list") {
+        assert!(!process.stderr().contains("ERROR"), "{}", process.stderr());
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    process
+}
+
+pub fn start_peer(site: &Site, command: &str) -> Process {
+    let mut shell = site.cluster.command(Path::new("/bin/sh"));
+    shell.args(["-c", &format!("exec {command}")]).env("KUBECONFIG", &site.kubeconfig);
+    Process::spawn(&mut shell, site.cluster.temp_path("peer"))
+}
+
+/// A field of the kernel's account of the process, in MiB.
+pub fn memory(process: &Process, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+    status
+        .lines()
+        .find_map(|line| {
+            line.strip_prefix(field)?.trim_matches([':', '\t', ' ', 'k', 'B']).parse::<f64>().ok()
+        })
+        .unwrap()
+        / 1024.0
+}
+
+/// The seconds that all threads of a process have spent on a processor, to the kernel's tick.
+pub fn processor_time(process: &Process) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
+    let user_and_system = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+    user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+}
