@@ -7,8 +7,8 @@ use serde::Deserialize;
 use crate::{
     manifest::{self, Entry, Error, Stamp},
     model::{
-        Annotations, Digest, Digests, Kinds, Marks, Metadata, SourceId, SourceKind, View, Workload, dialect,
-        written,
+        Annotations, Brake, Digest, Digests, Kinds, Marks, Metadata, Renewal, SourceId, SourceKind, View,
+        Workload, dialect, written,
     },
 };
 
@@ -53,6 +53,7 @@ impl PostRenderer<'_> {
         for (text, line, workloads) in documents {
             let stamps = workloads.into_iter().filter_map(|(items, workload)| {
                 let value = checksum(&workload, &namespaces, &mut rendered.warnings)?.to_string();
+                rendered.warnings.extend(futility(&workload).map(|why| format!("{}: {why}", workload.id)));
                 let path = [
                     &["spec"],
                     workload.id.kind.template,
@@ -86,6 +87,15 @@ impl PostRenderer<'_> {
 
 fn is_hook(entry: &Entry) -> bool {
     entry.value["metadata"]["annotations"].get("helm.sh/hook").is_some()
+}
+
+/// Why a changed stamp will not restart its pods.
+fn futility(Workload { rollout, .. }: &Workload) -> Option<&'static str> {
+    match (rollout.renewal, rollout.brake) {
+        (_, Some(Brake::Pinned)) => Some("it names its revision, so change that name along with its sources"),
+        (Renewal::Template | Renewal::Instantiate, _) => None,
+        _ => Some("a new template does not restart its pods; run freshen restart --release after an upgrade"),
+    }
 }
 
 /// None if the workload has opted out, or reads no source of the stream.
@@ -150,6 +160,20 @@ mod tests {
         );
         assert_ne!(stamp("metadata: {name: db}, stringData: {a: z}", WEB, None), plain);
         assert_ne!(stamp("metadata: {name: db}, stringData: {a: x}", WEB, Some(b"key")), plain);
+    }
+
+    #[test]
+    fn a_stamp_that_restarts_nothing_comes_with_a_warning() {
+        let warnings = |workload: &str| {
+            let stream = format!("{workload}---\n{{apiVersion: v1, kind: Secret, metadata: {{name: db}}}}\n");
+            PostRenderer { kinds: &Kinds::default(), namespace: "", key: None }
+                .render(&stream)
+                .unwrap()
+                .warnings
+        };
+        assert_eq!(warnings(WEB), [""; 0]);
+        let controller = WEB.replace("apps/v1\nkind: Deployment", "v1\nkind: ReplicationController");
+        assert!(warnings(&controller)[0].contains("freshen restart --release"));
     }
 
     #[test]

@@ -3,7 +3,10 @@
 use std::ops::Range;
 
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, Options};
+use serde_saphyr::{
+    DuplicateKeyPolicy, Options,
+    granit_parser::{Event, Parser, ScalarStyle},
+};
 
 use super::Error;
 
@@ -33,8 +36,7 @@ impl Document<'_> {
 
     /// The first key that a mapping has twice, of which only the last counts.
     pub fn repeated_key(&self) -> Option<String> {
-        match serde_saphyr::from_multiple_with_options::<Value>(self.text, options(DuplicateKeyPolicy::Error))
-        {
+        match load(self.text, DuplicateKeyPolicy::Error) {
             Err(serde_saphyr::Error::DuplicateMappingKey { key, .. }) => key,
             _ => None,
         }
@@ -104,37 +106,56 @@ fn options(duplicate_keys: DuplicateKeyPolicy) -> Options {
     }
 }
 
+fn load(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Value>, serde_saphyr::Error> {
+    let load = |text: &str| serde_saphyr::from_multiple_with_options(text, options(duplicate_keys));
+    match load(text) {
+        Err(serde_saphyr::Error::NonFiniteFloat { .. }) => load(&quote_overflows(text)),
+        loaded => loaded,
+    }
+}
+
+/// To kubectl and Helm, a number too large for a float is text. One commit hash in 100 looks like
+/// that, as 12e4567 does.
+fn quote_overflows(text: &str) -> String {
+    let text = text.trim_start_matches('\u{feff}');
+    let overflows = |scalar: &str| scalar.parse().is_ok_and(f64::is_infinite);
+    let ranges = Parser::new_from_str(text).map_while(Result::ok).filter_map(|(event, span)| match event {
+        Event::Scalar(scalar, ScalarStyle::Plain, ..) if overflows(&scalar) => span.byte_range(),
+        _ => None,
+    });
+    let cuts: Vec<_> = [0].into_iter().chain(ranges.flat_map(|range| [range.start, range.end])).collect();
+    let pieces: Vec<_> = between(&cuts, text.len()).into_iter().filter_map(|piece| text.get(piece)).collect();
+    pieces.join("'")
+}
+
 fn parse_yaml(text: &str) -> Result<Value, Error> {
     use serde_saphyr::Error as Yaml;
-    let values = serde_saphyr::from_multiple_with_options(text, options(DuplicateKeyPolicy::LastWins))
-        .map_err(|error| {
-            let message = match &error {
-                Yaml::Budget { .. }
-                | Yaml::AliasError { .. }
-                | Yaml::AliasReplayLimitExceeded { .. }
-                | Yaml::AliasReplayStackDepthExceeded { .. } => {
-                    format!(
-                        "a document may have {MOST_NODES} values, aliases expanded, nested {MOST_DEPTH} deep"
-                    )
-                }
-                Yaml::UnknownAnchor { .. } => {
-                    "an alias has no anchor in its document; quote a value that begins with *".into()
-                }
-                _ if text.contains("{{") && !text.contains("# Source:") => {
-                    "invalid YAML; if this is a template, render it first".into()
-                }
-                // The parser's messages are fixed, but for a character or name that some put in quotes.
-                Yaml::ExternalMessage { msg, .. } => format!(
-                    "invalid YAML: {}",
-                    msg.split(['`', '"', '\'']).next().unwrap_or_default().trim_end_matches([' ', ':', ','])
-                ),
-                _ => "invalid YAML".into(),
-            };
-            Error {
-                line: error.location().and_then(|location| location.line().try_into().ok()).unwrap_or(1),
-                message,
+    let values = load(text, DuplicateKeyPolicy::LastWins).map_err(|error| {
+        let message = match &error {
+            Yaml::Budget { .. }
+            | Yaml::AliasError { .. }
+            | Yaml::AliasReplayLimitExceeded { .. }
+            | Yaml::AliasReplayStackDepthExceeded { .. } => {
+                format!("a document may have {MOST_NODES} values, aliases expanded, nested {MOST_DEPTH} deep")
             }
-        })?;
+            Yaml::UnknownAnchor { .. } => {
+                "an alias has no anchor in its document; quote a value that begins with *".into()
+            }
+            _ if text.contains("{{") && !text.contains("# Source:") => {
+                "invalid YAML; if this is a template, render it first".into()
+            }
+            // The parser's messages are fixed, but for a character or name that some put in quotes.
+            Yaml::ExternalMessage { msg, .. } => format!(
+                "invalid YAML: {}",
+                msg.split(['`', '"', '\'']).next().unwrap_or_default().trim_end_matches([' ', ':', ','])
+            ),
+            _ => "invalid YAML".into(),
+        };
+        Error {
+            line: error.location().and_then(|location| location.line().try_into().ok()).unwrap_or(1),
+            message,
+        }
+    })?;
     let mut values = values.into_iter();
     match (values.next(), values.next()) {
         (value, None) => Ok(value.unwrap_or_default()),
@@ -175,6 +196,14 @@ mod tests {
             );
         }
         assert_eq!(values("a: |\n  ---\n  b\n---c: 1\n"), Ok(vec![json!({"a": "---\nb\n", "---c": 1})]));
+    }
+
+    #[test]
+    fn a_hash_that_looks_like_a_huge_number_is_text() {
+        assert_eq!(
+            values("\u{feff}é: 12e4567 # hash\nb: [&x 9e999, 1e3, '2e999', *x, inf]\n"),
+            Ok(vec![json!({"é": "12e4567", "b": ["9e999", 1000.0, "2e999", "9e999", "inf"]})])
+        );
     }
 
     #[test]
