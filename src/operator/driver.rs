@@ -14,7 +14,7 @@ use super::{
     lease::Term,
     metrics::Metrics,
     publisher::Publisher,
-    reach::{Feed, Item, Reach, Subject},
+    reach::{Feed, Item, Namespaces, Reach, Subject},
 };
 use crate::{
     cluster::{Cluster, Watched, now},
@@ -36,6 +36,8 @@ pub struct Driver<'a> {
     reach: Reach,
     /// The custom kinds that the cluster serves.
     served: Kinds,
+    /// Roles cannot allow a watch of nodes, so with those alone its refusal is no fault.
+    nodes_refused: bool,
     watches: BTreeMap<Feed, JoinHandle<()>>,
     requests: JoinSet<Done>,
 }
@@ -58,6 +60,7 @@ impl<'a> Driver<'a> {
             to_updates,
             reach,
             served: Kinds(Vec::new()),
+            nodes_refused: false,
             watches: BTreeMap::new(),
             requests: JoinSet::new(),
         };
@@ -65,9 +68,13 @@ impl<'a> Driver<'a> {
         driver
     }
 
+    fn wants_nodes(&self) -> bool {
+        self.engine.borrow().wants_nodes() && !self.nodes_refused
+    }
+
     /// Starts and ends watches, so that they are those that are needed.
     fn watch(&mut self) {
-        let feeds = self.reach.feeds(&self.served, self.engine.borrow().wants_nodes());
+        let feeds = self.reach.feeds(&self.served, self.wants_nodes());
         // Feeds are equal whatever the version of their kind.
         let version =
             |feed: &Feed| if let Subject::Workloads(kind) = feed.subject { kind.version } else { "" };
@@ -135,7 +142,7 @@ impl<'a> Driver<'a> {
     fn step(&mut self) -> Duration {
         self.engine.borrow_mut().step(now());
         self.publish();
-        if self.engine.borrow().wants_nodes()
+        if self.wants_nodes()
             && !self.watches.contains_key(&Feed { namespace: None, subject: Subject::Nodes })
         {
             self.watch();
@@ -161,6 +168,15 @@ impl<'a> Driver<'a> {
 
     fn watched(&mut self, feed: &Feed, event: Watched<Item>) {
         match &event {
+            Watched::Failed(error)
+                if feed.subject == Subject::Nodes
+                    && error.code() == Some(403)
+                    && matches!(self.reach.namespaces, Namespaces::Only(_)) =>
+            {
+                tracing::warn!("no workload is surged on drain, since nodes may not be watched in this form");
+                self.nodes_refused = true;
+                self.watch();
+            }
             Watched::Failed(error) => self.metrics.api_error(error),
             Watched::Listed => self.metrics.listed(feed.subject),
             Watched::Changed(Item::Served(served)) => {

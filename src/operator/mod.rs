@@ -33,7 +33,7 @@ use tokio::{
     signal::unix::{SignalKind, signal},
     sync::watch,
     task::spawn_local,
-    time::timeout,
+    time::{sleep, timeout},
 };
 
 use crate::{cluster::Cluster, decide::Rules, facts::Index, model::Scope};
@@ -89,7 +89,13 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<(), Error> {
     let elected = election.is_some().then(|| term.subscribe());
     let campaign = async {
         match &mut election {
-            Some(election) => election.run(&term, &metrics).await,
+            Some(election) => {
+                // One that cannot list would hold the Lease, and decide nothing.
+                while !engine.borrow().ready {
+                    sleep(Duration::from_millis(100)).await;
+                }
+                election.run(&term, &metrics).await
+            }
             None => std::future::pending().await,
         }
     };

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{Request, Uri, header::CONTENT_TYPE};
-use hyper_util::client::proxy::matcher::Matcher;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use kube::{Client, Config};
 use serde_json::{Value, json};
 
@@ -49,7 +50,7 @@ impl Webhook {
         config.proxy_url = Matcher::from_env()
             .intercept(&url)
             .filter(|_| scheme == "https")
-            .map(|proxy| proxy.uri().clone());
+            .and_then(|proxy| with_credentials(&proxy));
         config.default_retry = false;
         let client = Client::try_from(config)
             .map_err(|error| format!("cannot use --notify-url: {}", root_cause(&error)))?;
@@ -83,6 +84,14 @@ impl Webhook {
             Err(_) => Err(Undelivered::TryAgain("the receiver did not answer in time".into())),
         }
     }
+}
+
+/// The matcher moves a proxy's credentials into a header, and kube wants them in the URL.
+fn with_credentials(proxy: &Intercept) -> Option<Uri> {
+    let Some(header) = proxy.basic_auth() else { return Some(proxy.uri().clone()) };
+    let user = BASE64_STANDARD.decode(header.as_bytes().strip_prefix(b"Basic ")?).ok()?;
+    let user: String = user.iter().map(|byte| format!("%{byte:02X}")).collect();
+    format!("{}://{user}@{}", proxy.uri().scheme()?, proxy.uri().authority()?).parse().ok()
 }
 
 /// Each format is told, in its own way, that the text is not markup.

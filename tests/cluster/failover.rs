@@ -77,3 +77,15 @@ fn a_leader_frozen_past_its_lease_writes_nothing_when_it_wakes() {
     assert_eq!(leader.proxy.requests("PATCH", "").len(), patches);
     assert_eq!(t.event_count(WEB, "Restarted"), 1);
 }
+
+#[test]
+fn a_replica_that_cannot_list_does_not_take_the_lease() {
+    let t = Scope::new();
+    let launch = t.operator().arg("--leader-elect");
+    launch.proxy.inject("GET", "deployments", Fault::Status(500));
+    let operator = launch.spawn();
+    wait_until("three tries to list", || operator.proxy.requests("GET", "deployments").len() >= 3);
+    assert!(operator.proxy.requests("*", "leases").is_empty());
+    operator.proxy.clear_faults();
+    operator.wait_metric(LEADER, 1.0);
+}

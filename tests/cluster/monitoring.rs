@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::support::*;
-use crate::{APP, running_web, running_web_with};
+use crate::{APP, app, running_web, running_web_with, web};
 
 #[test]
 fn metrics_follow_restarts_holds_errors_and_watches() {
@@ -84,4 +84,20 @@ fn a_receiver_that_hangs_or_is_gone_delays_no_restart_and_its_url_is_not_logged(
 
     let refused = t.freshen(&["run", "--notify-url", "hooks/s3cret"]);
     assert!(refused.code == Some(2) && !refused.stderr.contains("s3cret"), "{refused:?}");
+}
+
+#[test]
+fn a_proxy_for_the_webhook_gets_its_credentials() {
+    let (t, proxy) = (Scope::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let launch = t.operator().env("FRESHEN_NOTIFY_URL", "https://receiver.invalid/hook");
+    let launch = launch.env("HTTPS_PROXY", &format!("http://user:p%40ss@{}", proxy.local_addr().unwrap()));
+    let _operator = launch.env("NO_PROXY", "127.0.0.1").start();
+    t.create(app("1"));
+    t.deploy_tracked(web());
+    t.edit(APP, "LEVEL", "2");
+    proxy.set_nonblocking(true).unwrap();
+    let (stream, _) = wait_for("a connection", || proxy.accept().map_err(|error| error.to_string()));
+    let head: Vec<_> =
+        BufReader::new(stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    assert!(head.iter().any(|line| line.ends_with("Basic dXNlcjpwQHNz")), "{head:?}");
 }
