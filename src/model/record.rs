@@ -334,6 +334,10 @@ impl Stored {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{
+        collection::{btree_set, vec},
+        prelude::*,
+    };
     use serde_json::Value;
 
     use super::*;
@@ -353,6 +357,53 @@ mod tests {
         assert_eq!(Stored::read(Some(r#"{"v":2}"#), "uid"), Stored::Newer(2));
         for damaged in ["", "{}", r#"{"v":1,"uid":"uid"}"#, r#"{"v":0}"#, &GOLDEN[..100]] {
             assert_eq!(Stored::read(Some(damaged), "uid"), Stored::Damaged, "{damaged}");
+        }
+    }
+
+    fn entries() -> impl Strategy<Value = Entries> {
+        let key = || "[-._a-zA-Z0-9]{1,200}";
+        let view = (any::<bool>(), btree_set(key(), 0..3))
+            .prop_map(|(only, keys)| if only { View::Only(keys) } else { View::Except(keys) });
+        let entry = (any::<u64>(), view, btree_set(key(), 0..4), 0..40, any::<bool>()).prop_map(
+            |(version, view, keys, copies, awaited)| {
+                let keys = keys.iter().flat_map(|key| (0..copies).map(move |copy| format!("{key}{copy}")));
+                let keys = keys.map(|key| (key.clone(), Digest::of([key]))).collect();
+                Entry { version: Version(version), values: Values::Keys { view, keys }, awaited }
+            },
+        );
+        // A pod spec may name anything at all.
+        let name =
+            "(configmap|secret)(@[a-z]{1,3})?/[a-z/@\"é\\\\]{0,5}".prop_map(|name| name.parse().unwrap());
+        vec((name, entry), 0..4).prop_map(Entries::from_iter)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 200, ..crate::model::seeded() })]
+
+        /// A record that read back as another would be written again for ever.
+        #[test]
+        fn a_record_reads_back_with_every_source_and_its_sum(sources in entries(), parked in entries()) {
+            let record = Record { uid: "uid".into(), sources, parked, ..Record::default() };
+            let stored = Stored::read(Some(&record.encode()), "uid");
+            let read = stored.record().unwrap();
+            let sums = |record: &Record| -> Vec<_> {
+                let all = record.sources.iter().chain(&record.parked);
+                all.map(|(name, entry)| (name.clone(), entry.version, entry.awaited, entry.values.sum())).collect()
+            };
+            prop_assert_eq!(sums(read), sums(&record));
+            prop_assert!(record.says_the_same_as(read));
+            prop_assert_eq!(read.encode(), record.encode());
+        }
+
+        #[test]
+        fn an_edited_record_is_read_or_refused_without_a_panic(
+            at in 0..GOLDEN.len(), cut in 0..12usize, new in "(|0|-1|1e99|99999999999999999999|null|\\[\\]|\\{\\}|\"|,|é)",
+        ) {
+            let edited = [&GOLDEN[..at], &new, GOLDEN.get(at + cut..).unwrap_or_default()].concat();
+            if let Some(record) = Stored::read(Some(&edited), "workload-uid").record() {
+                let again = Stored::read(Some(&record.encode()), &record.uid);
+                prop_assert_eq!(again.record(), Some(record));
+            }
         }
     }
 

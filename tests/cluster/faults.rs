@@ -22,8 +22,25 @@ fn a_conflicting_write_is_retried() {
 }
 
 #[test]
-fn a_throttled_write_is_retried() {
-    rolls_once_despite(2, Fault::Status(429));
+fn throttled_lists_reads_and_writes_wait_as_long_as_the_server_asks() {
+    let t = Scope::new();
+    let launch = t.operator();
+    launch.proxy.inject_times(2, "GET", "secrets", Fault::Status(429));
+    let operator = launch.start();
+    t.create(app("1"));
+    t.deploy_tracked(web());
+    operator.proxy.inject_times(2, "GET", "configmaps", Fault::Status(429));
+    operator.proxy.inject_times(2, "PATCH", WEB_PATH, Fault::Status(429));
+    t.edit(APP, "LEVEL", "2");
+    t.assert_started_with("web", "LEVEL", &["1", "2"]);
+    for (method, path) in [("GET", "secrets"), ("GET", "configmaps"), ("PATCH", WEB_PATH)] {
+        let tries = operator.proxy.requests(method, path);
+        let throttled = tries.windows(2).filter(|pair| pair[0].status == Some(429));
+        let pauses: Vec<_> = throttled.map(|pair| pair[1].at - pair[0].at).collect();
+        // Without Retry-After, they would be a quarter and a half of that.
+        let asked = Duration::from_millis(990);
+        assert!(pauses.len() == 2 && pauses.iter().all(|pause| *pause >= asked), "{path}: {pauses:?}");
+    }
 }
 
 #[test]

@@ -286,7 +286,8 @@ fn status(code: u16) -> Value {
         _ => "InternalError",
     };
     let message = format!("injected fault: {reason}");
-    json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": message})
+    let details = (code == 429).then(|| json!({"retryAfterSeconds": 1}));
+    json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": message, "details": details})
 }
 
 fn refusal(code: u16) -> Response<Body> {
