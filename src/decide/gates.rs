@@ -81,7 +81,8 @@ impl<'a> Gates<'a> {
     }
 
     fn or_approve(&self) -> String {
-        format!("freshen approve {} lets it through", self.facts.workload.id)
+        let id = &self.facts.workload.id;
+        format!("freshen approve {id} -n {} lets it through", id.namespace)
     }
 
     fn paused(&self) -> Option<Status> {

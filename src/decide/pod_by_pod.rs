@@ -7,6 +7,8 @@ use crate::model::{Cohort, Extra, Pod, Progress, Renewal, Rollout, Task, Time, W
 
 /// A pod that outstays its grace period by this much is on a node that no longer answers.
 const OVERDUE: Duration = Duration::from_secs(30);
+/// A pod that crashes is Ready for a moment at each start, so a failed run waits this long.
+const RECOVERY: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub enum Move<'a> {
@@ -71,8 +73,10 @@ pub fn next_move<'a>(
 
     if progress.failure.is_some() {
         // Where the extra pod was the one that failed, its going is no recovery.
-        let recovered =
-            extra == Extra::Without && rollout.renewal != Renewal::Replicas && fresh().count() > 0;
+        let recovered = extra == Extra::Without
+            && rollout.renewal != Renewal::Replicas
+            && fresh().count() > 0
+            && fresh().all(|pod| pod.ready_since.is_some_and(|since| now >= since + RECOVERY));
         let steady = going.is_none() && unavailable.is_none() && !short;
         return if steady && (recovered || stale().count() == 0) { Move::Resume } else { Move::Stay };
     }
@@ -182,6 +186,18 @@ mod tests {
         let Move::Fail(cause) = next(&progress) else { panic!("{:?}", next(&progress)) };
         progress.failure = Some(cause);
         assert!(matches!(next(&progress), Move::Stay));
+    }
+
+    #[test]
+    fn a_failed_run_resumes_only_once_its_successor_has_stayed_ready() {
+        let rollout = Rollout { desired: 2, ..Rollout::default() };
+        let pods = [pod("old", 1, Some(1)), pod("new", 110, Some(300))];
+        let earlier = Cohort::of(&pods[..1]);
+        let task = Task::Evict { pods: earlier.clone(), extra: Extra::Without };
+        let mut progress = Progress::new("", Author::Operator, task, at(100));
+        progress.failure = Some("it crashed".into());
+        let next = |now| next_move(&rollout, &progress, &earlier, &pods, Duration::MAX, at(now));
+        assert!(matches!((next(359), next(360)), (Move::Stay, Move::Resume)));
     }
 
     #[test]

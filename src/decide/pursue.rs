@@ -12,7 +12,7 @@ use super::{
 };
 use crate::model::{
     Author, Brake, Digest, Handover, Method, Progress, Reason, Record, Renewal, Status, Strategy, Task, Time,
-    Tried, Workload, clip, enumerate,
+    Tried, Workload, WorkloadId, clip, enumerate,
     record::{Cause, Restart},
 };
 
@@ -81,7 +81,8 @@ pub fn pursue(
             return status(
                 Reason::Undone,
                 &format!(
-                    ": the restart for this was undone, and is not repeated until the source changes or freshen approve {id}; if a tool keeps reverting the template, use freshen.dev/strategy: evict"
+                    ": the restart for this was undone, and is not repeated until the source changes or freshen approve {id} -n {}; if a tool keeps reverting the template, use freshen.dev/strategy: evict",
+                    id.namespace
                 ),
             );
         }
@@ -119,7 +120,7 @@ pub fn pursue(
         fitness: (rollout.is_complete() && rollout.desired > 0)
             .then_some((if loses_all { Handover::Recreate } else { rollout.handover }, rollout.desired)),
     });
-    let near = |canary: &crate::model::WorkloadId| match canary.namespace == facts.workload.id.namespace {
+    let near = |canary: &WorkloadId| match canary.namespace == facts.workload.id.namespace {
         true => canary.to_string(),
         false => format!("{canary} in {}", canary.namespace),
     };
@@ -145,8 +146,13 @@ pub fn pursue(
         Some(Admission::Halted { canary, source }) => status(
             Reason::Halted,
             &format!(
-                ": the canary {} failed on it; correct {source}, or let it through with freshen approve {source}",
-                near(canary)
+                ": the canary {} failed on it; correct {source}, or let it through with freshen approve {} -n {}",
+                near(canary),
+                source
+                    .namespace
+                    .as_ref()
+                    .map_or_else(|| source.to_string(), |_| facts.workload.id.to_string()),
+                facts.workload.id.namespace
             ),
         ),
         Some(Admission::Go(keys)) => {
