@@ -60,6 +60,10 @@ pub struct Args {
     #[arg(long, requires = "chart", conflicts_with = "output")]
     allow_restart: bool,
 
+    /// Go on even if --chart changes or removes the values of a Secret
+    #[arg(long, requires = "chart", conflicts_with = "output")]
+    overwrite_secrets: bool,
+
     /// Leave out named objects that do not exist
     #[arg(long)]
     ignore_missing: bool,
@@ -143,7 +147,7 @@ impl Args {
             (None, None) => Mode::NewChart,
         };
         if self.selector.as_ref().is_some_and(|selector| selector.trim().is_empty()) {
-            return Err(usage("a blank selector would match everything"));
+            return Err(usage(super::selection::BLANK_SELECTOR));
         }
         if targets.is_empty() && self.selector.is_none() && mode != Mode::ExistingChart {
             return Err(usage("name objects or give -l, as in: freshen adopt deployment:web --name shop"));
@@ -166,6 +170,7 @@ impl Args {
             ignore_missing: self.ignore_missing,
             take_ownership: self.take_ownership,
             allow_restart: self.allow_restart,
+            overwrite_secrets: self.overwrite_secrets,
         })
     }
 }

@@ -9,7 +9,6 @@ use super::{
     exit,
     output::{print, say},
     selection::{Lookout, SelectionArgs, untracked},
-    usage,
 };
 use crate::{
     cluster::Collection,
@@ -27,9 +26,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, cluster: &ClusterArgs) -> Outcome {
-        if self.selection.is_empty() {
-            return Err(usage("name a workload or a source, as in: freshen approve deployment/web"));
-        }
+        self.selection.require("name a workload or a source, as in: freshen approve deployment/web")?;
         let (cluster, selection) = self.selection.open(cluster).await?;
         let mut lookout = Lookout::new(&cluster, selection);
         let judged = lookout.look().await?;

@@ -10,16 +10,16 @@ use super::{
     connection::ClusterArgs,
     exit,
     files::FileArgs,
-    output::{OutputArgs, Table, say},
+    output::{OutputArgs, Table, say, warn},
     selection::{SelectionArgs, warn_of_refusals},
 };
 use crate::{
     cluster::{Cluster, Collection, allowed},
     decide::inherent_obstacle,
-    facts::{Condition, Judgement, Selection, Survey},
+    facts::{Condition, Judgement, Selection, Survey, Unmet},
     model::{
         Annotations, Budget, Metadata, Object, Pattern, Place, Scope, SourceKind, Taints, Workload, dialect,
-        enumerate, text,
+        text,
     },
 };
 
@@ -87,6 +87,9 @@ impl Args {
     fn check_files(&self, args: &ClusterArgs) -> Result<Vec<Faulty>, Failure> {
         let (kinds, mut faulty) = (args.kinds()?, Vec::new());
         let all = self.files.read(args.namespace_for_files())?;
+        if all.is_empty() {
+            warn("the files hold no object to check");
+        }
         for located in &all {
             let entry = &located.entry;
             let mut findings = match entry.workload(&kinds).map_err(|error| located.blame(error))? {
@@ -218,25 +221,18 @@ fn of_other(raw: &Value, place: Option<Place>) -> Vec<String> {
 }
 
 fn missing(judgement: &Judgement) -> Vec<String> {
-    let findings =
-        judgement.sources.iter().filter(|_| judgement.status.is_some()).filter_map(|(name, condition)| {
-            let required =
-                judgement.workload.references.get(name).is_some_and(|reference| !reference.is_optional());
-            match condition {
-                Condition::Missing if required => {
-                    Some(format!("{name} does not exist, so new pods cannot start: create it"))
-                }
-                Condition::Missing if judgement.policy.watch.contains(&Pattern::Name(name.clone())) => {
-                    Some(format!("{name} is watched and does not exist: create it, or correct the name"))
-                }
-                Condition::Present { lacking, .. } if !lacking.is_empty() => Some(format!(
-                    "{name} has no key {}, so new pods cannot start: add it",
-                    enumerate(lacking)
-                )),
-                _ => None,
-            }
-        });
-    findings.collect()
+    let unmet = judgement.unmet().map(|unmet| {
+        let fix = if matches!(unmet, Unmet::Source(_)) { "create it" } else { "add it" };
+        format!("{unmet}, so new pods cannot start: {fix}")
+    });
+    let watched = judgement.sources.iter().filter(|(name, condition)| {
+        **condition == Condition::Missing
+            && judgement.policy.watch.contains(&Pattern::Name((*name).clone()))
+            && judgement.workload.references.get(name).is_none_or(|reference| reference.is_optional())
+    });
+    let watched = watched
+        .map(|(name, _)| format!("{name} is watched and does not exist: create it, or correct the name"));
+    unmet.chain(watched).filter(|_| judgement.status.is_some()).collect()
 }
 
 fn table(faulty: &[Faulty], all_namespaces: bool) -> String {

@@ -24,7 +24,8 @@ use crate::{
     Example:\n  freshen drain node-1 --ignore-daemonsets --timeout 10m"
 )]
 pub struct Args {
-    #[arg(value_parser = name)]
+    /// NAME or node/NAME
+    #[arg(value_parser = node)]
     node: String,
 
     /// Leave DaemonSets' pods where they are
@@ -65,10 +66,14 @@ enum DryRun {
     Server,
 }
 
+fn node(text: &str) -> Result<String, &'static str> {
+    name(["node/", "nodes/", "no/"].iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text))
+}
+
 impl Args {
     pub async fn run(self, args: &ClusterArgs) -> Outcome {
         let cluster = args.open().await?;
-        let drain = Drain {
+        let mut drain = Drain {
             cluster: &cluster,
             kinds: args.kinds()?,
             node: &self.node,
@@ -77,6 +82,7 @@ impl Args {
             delete_emptydir_data: self.delete_emptydir_data,
             force: self.force,
             surged: Default::default(),
+            surveys: Default::default(),
             grace_seconds: self.grace_period.try_into().ok(),
         };
         if self.dry_run != DryRun::None {
@@ -89,12 +95,12 @@ impl Args {
         print(&format!("node/{} cordoned\n", self.node))?;
         let residents = drain.plan().await?;
         match &forbidden(&residents)[..] {
-            [] => self.empty(&drain, residents).await,
+            [] => self.empty(&mut drain, residents).await,
             all => Err(format!("node/{} was not drained:\n  {}", self.node, all.join("\n  ")).into()),
         }
     }
 
-    async fn empty(&self, drain: &Drain<'_>, mut residents: Vec<Resident>) -> Outcome {
+    async fn empty(&self, drain: &mut Drain<'_>, mut residents: Vec<Resident>) -> Outcome {
         let (began, mut shown) = (Instant::now(), BTreeMap::<String, (String, String)>::new());
         // As with kubectl, a pod that arrives later has tolerated the cordon, and is not chased.
         let first: Vec<_> = residents

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::{
     Outcome,
@@ -14,7 +15,9 @@ use super::{
 };
 use crate::{
     facts::{Condition, Judgement},
-    model::{Origin, Reason, SourceRef, State, Time, enumerate},
+    model::{
+        Annotations, Origin, Place, Reason, Renewal, SourceRef, State, Time, Workload, dialect, enumerate,
+    },
 };
 
 /// Say why a workload is or is not tracked, what changed, and what holds it
@@ -111,7 +114,12 @@ impl Explanation {
             since: status.and_then(|status| status.since),
             until: status.and_then(|status| status.until),
             sources: names.into_iter().map(|name| source(judgement, name)).collect(),
-            warnings: judgement.warnings.iter().map(|warning| warning.message.clone()).collect(),
+            warnings: judgement
+                .warnings
+                .iter()
+                .map(|warning| warning.message.clone())
+                .chain(misspelt(&judgement.workload))
+                .collect(),
         }
     }
 
@@ -145,6 +153,15 @@ impl Explanation {
     }
 }
 
+/// The likeliest reason for a workload not to be tracked.
+fn misspelt(workload: &Workload) -> Vec<String> {
+    let lint = |annotations: &Annotations, place| {
+        dialect::lint(&json!({"annotations": Value::from_iter(annotations.clone())}), Some(place))
+    };
+    [lint(&workload.annotations, Place::Workload), lint(&workload.template_annotations, Place::Template)]
+        .concat()
+}
+
 fn because(Judgement { workload, policy, status, .. }: &Judgement) -> String {
     match (status, policy.opt_in, policy.opt_out) {
         (Some(_), Some(Origin::Annotation(key, place)), _) => format!("by {key} on {place}"),
@@ -152,6 +169,7 @@ fn because(Judgement { workload, policy, status, .. }: &Judgement) -> String {
         (Some(_), ..) => "as its record shows".into(),
         _ if workload.deleting => "as it is being deleted".into(),
         _ if workload.is_part => "as it belongs to another workload: ask about that one".into(),
+        _ if workload.rollout.renewal == Renewal::Never => "as it is a bare Pod, which nothing would replace".into(),
         _ if !workload.rollout.renewal.has_lasting_pods() && policy.opt_out.is_none() => "as its next pod reads the current values; with an opt-in, freshen.dev/strategy: rerun runs a Job or CronJob again".into(),
         (None, None, Some(Origin::Annotation(key, place))) => format!("by {key} on {place}"),
         _ => format!(

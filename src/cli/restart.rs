@@ -8,11 +8,11 @@ use super::{
     exit,
     output::{print, say},
     selection::{SelectionArgs, warn_of_refusals},
-    usage,
 };
 use crate::{
-    model::{Method, parse_duration},
-    restart::{ByHand, RestartOptions},
+    cluster::{Cluster, Error},
+    model::{Method, Pod, Workload, parse_duration},
+    restart::{ByHand, LeftAlone, RestartOptions},
 };
 
 /// Restart workloads now, one after another, each in the way proper to its kind
@@ -48,11 +48,8 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, cluster: &ClusterArgs) -> Outcome {
-        if self.selection.is_empty() {
-            return Err(usage(
-                "name a workload, or give -l or --release, as in: freshen restart deployment/web",
-            ));
-        }
+        self.selection
+            .require("name a workload, or give -l or --release, as in: freshen restart deployment/web")?;
         let (cluster, selection) = self.selection.open(cluster).await?;
         let mut selected = selection.read(&cluster).await?;
         warn_of_refusals(&selected);
@@ -85,30 +82,36 @@ impl Args {
                 continue;
             }
             match ByHand::new(&cluster, workload, &cluster.namespace_annotations(&id.namespace).await?) {
-                Err(why) => {
-                    all_well &= workload.rollout.brake.is_none()
-                        && !(workload.is_part && workload.rollout.renewal.has_lasting_pods());
-                    say(why);
+                Err(left) => {
+                    all_well &= matches!(left, LeftAlone::Needless(..));
+                    say(left);
                 }
                 Ok(restart) if self.dry_run => {
-                    let pods = cluster.pods(workload, None).await?;
-                    let names: Vec<_> = pods
-                        .iter()
-                        .filter(|pod| !pod.leaving)
-                        .map(|pod| format!(" pod/{}", pod.name))
-                        .collect();
+                    let (kept, replaced) = pods(&cluster, workload).await?;
                     tell(&match restart.method {
-                        Method::Template => format!("would get a new template, replacing{}", names.concat()),
+                        Method::Template => format!("would get a new template, replacing{replaced}{kept}"),
                         Method::Rerun => "would be run again".into(),
-                        _ => format!("would be replaced pod by pod:{}", names.concat()),
+                        _ => format!("would be replaced pod by pod:{replaced}{kept}"),
                     });
                 }
                 Ok(restart) => {
                     restart.run(&options, |event| tell(&event)).await?;
-                    tell(&"restarted");
+                    tell(&format!("restarted{}", pods(&cluster, workload).await?.0));
                 }
             }
         }
         exit(all_well)
     }
+}
+
+/// A remark on the pods that a partition keeps, if there are any, and the names of the others.
+async fn pods(cluster: &Cluster, workload: &Workload) -> Result<(String, String), Error> {
+    let lasting = workload.rollout.renewal.has_lasting_pods();
+    let pods = if lasting { cluster.pods(workload, None).await? } else { Vec::new() };
+    let (kept, replaced): (Vec<_>, _) =
+        pods.iter().filter(|pod| !pod.leaving).partition(|pod| workload.rollout.keeps(pod));
+    let names = |pods: &[&Pod]| pods.iter().map(|pod| format!(" pod/{}", pod.name)).collect::<String>();
+    let remark =
+        if kept.is_empty() { String::new() } else { format!("; its partition keeps{}", names(&kept)) };
+    Ok((remark, names(&replaced)))
 }

@@ -39,7 +39,7 @@ pub struct Args {
     #[arg(long, env = "FRESHEN_NAMESPACE_SELECTOR", value_name = "SELECTOR", conflicts_with = "namespaces")]
     namespace_selector: Option<String>,
 
-    /// The kinds to track; one that is left out needs no right at all
+    /// The kinds of source to track; one that is left out needs no right at all
     #[arg(long, env = "FRESHEN_SOURCES", value_name = "KINDS", value_delimiter = ',', value_parser = source_kind)]
     #[arg(default_value = "configmaps,secrets")]
     sources: Vec<SourceKind>,

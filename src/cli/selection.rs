@@ -12,6 +12,8 @@ use crate::{
     model::{Kinds, SourceKind, SourceRef},
 };
 
+pub const BLANK_SELECTOR: &str = "a blank selector would match everything";
+
 #[derive(clap::Args)]
 pub struct SelectionArgs {
     /// KIND/NAME or KIND, as in deploy/web; configmap/NAME or secret/NAME for the workloads that use it
@@ -34,6 +36,15 @@ pub struct SelectionArgs {
 impl SelectionArgs {
     pub fn is_empty(&self) -> bool {
         self.targets.is_empty() && self.selector.is_none() && self.release.is_none()
+    }
+
+    /// For the commands that write, where a variable that is not set must not select everything.
+    pub fn require(&self, advice: &str) -> Result<(), Failure> {
+        match &self.selector {
+            Some(blank) if blank.trim().is_empty() => Err(usage(BLANK_SELECTOR)),
+            _ if self.is_empty() => Err(usage(advice)),
+            _ => Ok(()),
+        }
     }
 
     pub fn resolve(&self, namespace: &str, kinds: Kinds) -> Result<Selection, Failure> {
@@ -72,7 +83,10 @@ fn targets(words: &[String], kinds: &Kinds) -> Result<Vec<Target>, String> {
     match words {
         [list] if !list.contains('/') => list
             .split(',')
-            .map(|kind| kinds.named(kind).map(Target::Kind).ok_or_else(|| unknown(kind)))
+            .map(|kind| match SourceKind::parse(kind) {
+                Some(source) => Err(format!("name one, as in {source}/app, for the workloads that use it")),
+                None => kinds.named(kind).map(Target::Kind).ok_or_else(|| unknown(kind)),
+            })
             .collect(),
         [kind, names @ ..] if !kind.contains('/') => names.iter().map(|object| named(kind, object)).collect(),
         _ => words
@@ -119,7 +133,9 @@ impl<'a> Lookout<'a> {
             .namespace
             .as_ref()
             .map_or("any namespace".into(), |name| format!("namespace {name}"));
-        format!("no tracked workload was found in {place}")
+        let Selection { targets, labels, release, .. } = &self.selection;
+        let narrowed = !targets.is_empty() || labels.is_some() || release.is_some();
+        format!("no tracked workload was found in {place}{}", if narrowed { " that matches" } else { "" })
     }
 }
 
@@ -131,5 +147,6 @@ pub fn warn_of_refusals(selected: &Selected) {
 }
 
 pub fn untracked(judgement: &Judgement) -> String {
-    format!("{0} is not tracked; freshen explain {0} says why", judgement.workload.id)
+    let id = &judgement.workload.id;
+    format!("{id} is not tracked; freshen explain {id} -n {} says why", id.namespace)
 }

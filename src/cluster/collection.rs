@@ -89,6 +89,12 @@ impl Collection {
         Collection { fields: Some(format!("{before}{field}{operator}{value}")), ..self }
     }
 
+    /// Names one of them in a message.
+    pub(super) fn one(&self, name: &str) -> String {
+        let place = self.namespace.iter().map(|namespace| format!(" in namespace {namespace}"));
+        format!("{}/{name}{}", self.resource.kind.to_ascii_lowercase(), place.collect::<String>())
+    }
+
     pub(super) fn request(&self) -> kube::core::Request {
         kube::core::Request::new(DynamicObject::url_path(&self.resource, self.namespace.as_deref()))
     }

@@ -93,7 +93,7 @@ impl Cluster {
 
     pub async fn get<T: DeserializeOwned>(&self, collection: &Collection, name: &str) -> Result<T, Error> {
         self.send(
-            &format!("get {name} of {collection}"),
+            &format!("get {}", collection.one(name)),
             collection.request().get(name, &GetParams::default()),
         )
         .await
@@ -116,7 +116,7 @@ impl Cluster {
         object: &T,
     ) -> Result<T, Error> {
         let request = encode(object).and_then(|body| collection.request().replace(name, &posting(), body));
-        self.send(&format!("update {name} of {collection}"), request).await
+        self.send(&format!("update {}", collection.one(name)), request).await
     }
 
     /// Posts to a subresource.
@@ -129,7 +129,7 @@ impl Cluster {
     ) -> Result<(), Error> {
         let request = encode(object)
             .and_then(|body| collection.request().create_subresource(subresource, name, &posting(), body));
-        self.send(&format!("create the {subresource} of {name} of {collection}"), request)
+        self.send(&format!("create the {subresource} of {}", collection.one(name)), request)
             .await
             .map(|IgnoredAny| ())
     }
@@ -161,7 +161,7 @@ impl Cluster {
         only_if: Preconditions,
     ) -> Result<(), Error> {
         let request = collection.request().delete(name, &DeleteParams::default().preconditions(only_if));
-        self.send(&format!("delete {name} of {collection}"), request).await.map(|IgnoredAny| ())
+        self.send(&format!("delete {}", collection.one(name)), request).await.map(|IgnoredAny| ())
     }
 
     /// A JSON merge patch, which leaves alone every field that it does not name.
@@ -173,7 +173,7 @@ impl Cluster {
     ) -> Result<T, Error> {
         let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
         self.send(
-            &format!("patch {name} of {collection}"),
+            &format!("patch {}", collection.one(name)),
             collection.request().patch(name, &params, &Patch::Merge(patch)),
         )
         .await
@@ -189,7 +189,7 @@ impl Cluster {
     ) -> Result<Value, Error> {
         let params = PatchParams::apply(manager).force().dry_run();
         let request = collection.request().patch(name, &params, &Patch::Apply(object));
-        self.send(&format!("patch {name} of {collection}"), request).await
+        self.send(&format!("patch {}", collection.one(name)), request).await
     }
 
     /// Whether the caller may do `verb` to any object of the collection.

@@ -1,10 +1,10 @@
 //! A verdict, as someone comes to it who is not the operator.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use crate::{
     decide::{Change, Facts, Verdict, approval},
-    model::{Policy, Reason, SourceRef, State, Status, Time, View, Warning, Workload},
+    model::{Policy, Reason, SourceRef, State, Status, Time, View, Warning, Workload, enumerate},
 };
 
 pub struct Judgement {
@@ -31,6 +31,21 @@ pub enum Condition {
     Missing,
     Ignored,
     Unreadable,
+}
+
+/// Something that the pods require, and that is not there.
+pub enum Unmet<'a> {
+    Source(&'a SourceRef),
+    Keys(&'a SourceRef, &'a [String]),
+}
+
+impl fmt::Display for Unmet<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Unmet::Source(name) => write!(f, "{name} does not exist"),
+            Unmet::Keys(name, keys) => write!(f, "{name} has no key {}", enumerate(*keys)),
+        }
+    }
 }
 
 impl Judgement {
@@ -77,6 +92,17 @@ impl Judgement {
     pub fn tracks(&self, source: &SourceRef) -> bool {
         self.status.is_some()
             && self.sources.get(source).is_some_and(|condition| *condition != Condition::Ignored)
+    }
+
+    /// What keeps a new pod from starting.
+    pub fn unmet(&self) -> impl Iterator<Item = Unmet<'_>> {
+        self.sources.iter().filter_map(|(name, condition)| match condition {
+            Condition::Missing => {
+                self.workload.references.get(name).filter(|it| !it.is_optional()).map(|_| Unmet::Source(name))
+            }
+            Condition::Present { lacking, .. } if !lacking.is_empty() => Some(Unmet::Keys(name, lacking)),
+            _ => None,
+        })
     }
 
     /// Whether all of its pods run the current values.

@@ -15,7 +15,7 @@ mod slot;
 mod survey;
 
 pub use index::Index;
-pub use judgement::{Condition, Judgement};
+pub use judgement::{Condition, Judgement, Unmet};
 pub use read::{Read, Reading};
 pub use rotations::Mount;
 pub use selection::{Selected, Selection, Target};

@@ -1,139 +1,28 @@
 //! A restart that a person or a program asks for, with no operator and no opt-in.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::time::Duration;
 
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{Run, Step, template::renewing};
+use super::{
+    RestartError, RestartEvent, RestartOptions, Run, Step,
+    account::{Account, Wait},
+    template::renewing,
+};
 use crate::{
     cluster::{Backoff, Cluster, Error, now},
     decide::{Move, evicting, job_name},
-    facts::{Selection, Target},
     model::{
-        Annotations, Author, Brake, Cohort, Kinds, Method, Pod, Progress, Renewal, Scope, Task, Workload,
-        show_duration,
+        Annotations, Author, Brake, Cohort, Extra, Method, Pod, Progress, Renewal, Rollout, Scope, Task,
+        Time, Workload, WorkloadId, show_duration,
     },
 };
 
 /// kubectl's own, so that to the operator and to GitOps tools this is an ordinary restart.
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
-/// A rollout that was left to finish by itself longer ago than this is not the one that is meant.
+/// A run that was left to finish by itself longer ago than this is not the one that is meant.
 const FORGOTTEN: Duration = Duration::from_secs(3600);
-
-/// How [`restart`] goes about it. Start from the default.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct RestartOptions {
-    /// The pause between one pod's successor being Ready and the next eviction. None by default.
-    pub update_period: Duration,
-    /// How often to look at the pods. Every second by default.
-    pub poll_interval: Duration,
-    /// How long the whole restart may take. Ten minutes by default.
-    pub timeout: Duration,
-}
-
-impl Default for RestartOptions {
-    fn default() -> RestartOptions {
-        RestartOptions {
-            update_period: Duration::ZERO,
-            poll_interval: Duration::from_secs(1),
-            timeout: Duration::from_secs(600),
-        }
-    }
-}
-
-/// Something that happened during a [`restart`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum RestartEvent {
-    /// An earlier run was interrupted, and this one carries it on.
-    Resumed,
-    /// The replica count was set to this.
-    Scaled(u32),
-    /// The pod of this name is going.
-    PodRemoved(String),
-    /// The new pod of this name is Ready.
-    PodReady(String),
-    /// The Job of this name was created.
-    JobCreated(String),
-    /// It has to wait for this reason, such as a disruption budget.
-    Blocked(String),
-}
-
-impl std::fmt::Display for RestartEvent {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            RestartEvent::Resumed => write!(f, "resuming an interrupted restart"),
-            RestartEvent::Scaled(replicas) => write!(f, "scaled to {replicas}"),
-            RestartEvent::PodRemoved(name) => write!(f, "pod/{name} is being replaced"),
-            RestartEvent::PodReady(name) => write!(f, "pod/{name} is Ready"),
-            RestartEvent::JobCreated(name) => write!(f, "job/{name} created"),
-            RestartEvent::Blocked(reason) => write!(f, "waiting: {reason}"),
-        }
-    }
-}
-
-/// Why a [`restart`] did not finish. Its text names the workload and the next step.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct RestartError(String);
-
-impl From<Error> for RestartError {
-    fn from(error: Error) -> RestartError {
-        RestartError(error.to_string())
-    }
-}
-
-/// Restarts one workload in the way that is proper to its kind, and returns when its pods are replaced.
-///
-/// `target` is `KIND/NAME`, as kubectl takes it. A kind that rolls by itself gets a new template.
-/// ReplicationControllers, ReplicaSets and OnDelete workloads are evicted pod by pod, keeping to their
-/// disruption budgets. Progress is kept on the workload: if the future is dropped, a second call resumes.
-///
-/// ```no_run
-/// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-/// let mut options = freshen::RestartOptions::default();
-/// options.update_period = std::time::Duration::from_secs(10);
-/// let config = kube::Config::infer().await?;
-/// freshen::restart(config, "shop", "rc/web", &options, |event| println!("{event}")).await?;
-/// # Ok(()) }
-/// ```
-///
-/// # Errors
-///
-/// If the workload does not exist or cannot be restarted, if a new pod does not become Ready, or at
-/// the timeout. The remaining pods are left serving, and the replica count is put back.
-pub async fn restart(
-    config: kube::Config,
-    namespace: &str,
-    target: &str,
-    options: &RestartOptions,
-    on_event: impl FnMut(RestartEvent),
-) -> Result<(), RestartError> {
-    let cluster = Cluster::new(config).map_err(RestartError)?;
-    let kinds = Kinds::default();
-    let named = target
-        .split_once('/')
-        .and_then(|(kind, name)| Some(Target::Workload(kinds.named(kind)?, name.into())));
-    let targets =
-        vec![named.ok_or_else(|| RestartError(format!("{target:?} is not KIND/NAME of a workload")))?];
-    let selection =
-        Selection { namespace: Some(namespace.into()), targets, labels: None, release: None, kinds };
-    let workload = selection
-        .read(&cluster)
-        .await?
-        .workloads
-        .pop()
-        .ok_or_else(|| RestartError(format!("{target} does not exist")))?;
-    ByHand::new(&cluster, &workload, &cluster.namespace_annotations(namespace).await?)
-        .map_err(RestartError)?
-        .run(options, on_event)
-        .await
-}
 
 pub struct ByHand<'a> {
     cluster: &'a Cluster,
@@ -141,31 +30,68 @@ pub struct ByHand<'a> {
     pub method: Method,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum LeftAlone {
+    /// No restart would do anything for it.
+    #[error("{0} is left alone: {1}")]
+    Needless(WorkloadId, &'static str),
+    /// Its pods stay as they are, which is not what was asked for.
+    #[error("{0} is left alone: {1}")]
+    Refused(WorkloadId, &'static str),
+}
+
+/// One call of [`ByHand::run`].
+struct Attempt<'a, F> {
+    options: &'a RestartOptions,
+    deadline: Instant,
+    account: Account<F>,
+    /// The task does not wait for the rollout that it sets going.
+    unawaited: bool,
+    /// The update period has passed since the last eviction.
+    rested: bool,
+}
+
+impl<F> Attempt<'_, F> {
+    fn left(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    fn timed_out(&self) -> String {
+        format!(
+            "it timed out after {}, waiting for {}",
+            show_duration(self.options.timeout),
+            self.account.waiting_for
+        )
+    }
+}
+
 impl<'a> ByHand<'a> {
-    /// Or why the workload is left alone.
     pub fn new(
         cluster: &'a Cluster,
         workload: &'a Workload,
         namespace: &Annotations,
-    ) -> Result<ByHand<'a>, String> {
-        let why = match (
-            Method::of(workload, &Scope::recorded_policy(workload, namespace)),
-            workload.rollout.brake,
-        ) {
-            _ if workload.rollout.renewal == Renewal::Never => {
-                "it is a bare Pod, which nothing would replace"
+    ) -> Result<ByHand<'a>, LeftAlone> {
+        use LeftAlone::{Needless, Refused};
+        const PART: &str = "it belongs to another workload; restart that one";
+        let (id, rollout) = (workload.id.clone(), workload.rollout);
+        Err(match (Method::of(workload, &Scope::recorded_policy(workload, namespace)), rollout.brake) {
+            _ if workload.is_part && rollout.renewal == Renewal::NextRun => Needless(id, PART),
+            _ if workload.is_part => Refused(id, PART),
+            _ if rollout.renewal == Renewal::Never => {
+                Needless(id, "it is a bare Pod, which nothing would replace")
             }
-            _ if workload.is_part => "it belongs to another workload; restart that one",
-            (None, _) => {
-                "its next pod reads the current values; freshen.dev/strategy: rerun would run it again"
-            }
+            (None, _) => Needless(
+                id,
+                "its next pod reads the current values; freshen.dev/strategy: rerun would run it again",
+            ),
             (Some(Method::Template | Method::Rerun), Some(Brake::Paused)) => {
-                "it is paused or suspended; resume it first"
+                Refused(id, "it is paused or suspended; resume it first")
             }
-            (Some(Method::Template), Some(Brake::Pinned)) => "it names a revision; deploy a new one instead",
+            (Some(Method::Template), Some(Brake::Pinned)) => {
+                Refused(id, "it names a revision; deploy a new one instead")
+            }
             (Some(method), _) => return Ok(ByHand { cluster, workload, method }),
-        };
-        Err(format!("{} is left alone: {why}", workload.id))
+        })
     }
 
     async fn read(&self) -> Result<Run<'a>, Error> {
@@ -179,18 +105,12 @@ impl<'a> ByHand<'a> {
     ) -> Result<(), RestartError> {
         let (id, deadline) =
             (&self.workload.id, Instant::now() + options.timeout.min(Duration::from_secs(u32::MAX.into())));
-        let mut account = Account {
-            on_event,
-            earlier: None,
-            remaining: BTreeMap::new(),
-            ready: BTreeSet::new(),
-            rested: true,
-            waiting_for: "its first step".into(),
-        };
+        let mut attempt =
+            Attempt { options, deadline, account: Account::new(on_event), unawaited: false, rested: true };
         let mut backoff = Backoff::default();
         loop {
-            let late = Instant::now() >= deadline;
-            let pause = match self.advance(&mut account, options, deadline).await {
+            let late = attempt.left().is_zero();
+            let pause = match self.advance(&mut attempt).await {
                 Ok(Step::Done) => return Ok(()),
                 Ok(Step::Failed(cause)) => {
                     return Err(RestartError(format!(
@@ -213,46 +133,36 @@ impl<'a> ByHand<'a> {
                 }
             };
             backoff = Backoff::default();
-            sleep(pause.min(deadline.saturating_duration_since(Instant::now()))).await;
+            sleep(pause.min(attempt.left())).await;
         }
     }
 
-    async fn advance(
-        &self,
-        account: &mut Account<impl FnMut(RestartEvent)>,
-        options: &RestartOptions,
-        deadline: Instant,
-    ) -> Result<Step, Error> {
-        let late = Instant::now() >= deadline;
+    async fn advance(&self, attempt: &mut Attempt<'_, impl FnMut(RestartEvent)>) -> Result<Step, Error> {
+        let late = attempt.left().is_zero();
         let run = self.read().await?;
-        if account.earlier.is_none() {
-            return self.begin(&run, account).await;
+        if attempt.account.earlier.is_none() {
+            return self.begin(&run, attempt).await;
         }
-        account.tell_of_pods(&run);
+        attempt.account.tell_of_pods(&run);
         let progress = run.workload.progress.as_deref();
-        let timed_out = format!(
-            "it timed out after {}, waiting for {}",
-            show_duration(options.timeout),
-            account.waiting_for
-        );
         let out_of_time = late && !run.is_finishing();
         let step = match progress.map(|progress| (&progress.task, &progress.failure)) {
-            Some((Task::Evict { .. }, None)) if out_of_time => run.fail(timed_out).await?,
+            Some((Task::Evict { .. }, None)) if out_of_time => run.fail(attempt.timed_out()).await?,
             // Its pods are well, so it would resume, only to time out again.
             Some((_, Some(cause))) if out_of_time && matches!(run.upcoming(), Some(Move::Resume)) => {
                 Step::Failed(cause.clone())
             }
             _ if matches!(run.upcoming(), Some(Move::Evict(..)))
-                && !std::mem::replace(&mut account.rested, true) =>
+                && !std::mem::replace(&mut attempt.rested, true) =>
             {
-                account.waiting_for = "the update period to pass".into();
-                sleep(options.update_period.min(deadline.saturating_duration_since(Instant::now()))).await;
+                attempt.account.waiting_for = Wait::For("the update period to pass".into());
+                sleep(attempt.options.update_period.min(attempt.left())).await;
                 Step::Moved
             }
             // What was asked of a controller is followed to its end as well.
-            None if !self.method.evicts() && !run.workload.rollout.is_complete() && !account.is_awaited() => {
+            None if attempt.unawaited && !run.workload.rollout.is_complete() => {
                 match run.workload.rollout.stalled {
-                    true => Step::Failed(crate::model::Rollout::STALLED.into()),
+                    true => Step::Failed(Rollout::STALLED.into()),
                     false => Step::Waiting("its rollout".into()),
                 }
             }
@@ -261,35 +171,47 @@ impl<'a> ByHand<'a> {
             }
             _ => run.step(Duration::MAX).await?,
         };
-        account.tell_of(&step);
+        attempt.rested &= !matches!(step, Step::Evicted(_));
+        attempt.account.tell_of(&step);
         Ok(match step {
-            Step::Waiting(_) | Step::Blocked(_) if late && !self.method.evicts() => {
+            // A pod-by-pod run fails through its progress instead, so that it can be resumed.
+            Step::Waiting(_) | Step::Blocked(_) if late && run.upcoming().is_none() => {
                 run.abort().await?;
-                Step::Failed(format!(
-                    "it timed out after {}, waiting for {}",
-                    show_duration(options.timeout),
-                    account.waiting_for
-                ))
+                Step::Failed(attempt.timed_out())
             }
             step => step,
         })
     }
 
+    /// Whether an earlier run still has work left. Finishing one that has none would restart nothing.
+    fn is_interrupted(&self, run: &Run, progress: &Progress, now: Time) -> bool {
+        let (recent, settled) = (now.since(progress.since) < FORGOTTEN, run.workload.rollout.is_settled());
+        let remain = |pods: &Cohort| run.pods.iter().any(|pod| !pod.leaving && pods.contains(pod));
+        match &progress.task {
+            Task::Evict { pods, extra } => {
+                // A successor that failed has to go too, and what was mended for it is needed by every pod.
+                let unready = |pod: &Pod| !pod.leaving && !pods.contains(pod) && pod.ready_since.is_none();
+                let failed = progress.failure.is_some() && run.pods.iter().any(unready);
+                let tidying = matches!(extra, Extra::AddedTo(_) | Extra::Removed);
+                !failed && (remain(pods) || recent && (tidying || !settled))
+            }
+            Task::Await { .. } => {
+                let over = settled || run.workload.rollout.brake == Some(Brake::Partition);
+                recent && !over && self.method == Method::Template
+            }
+            _ => recent,
+        }
+    }
+
     async fn begin(
         &self,
         run: &Run<'_>,
-        account: &mut Account<impl FnMut(RestartEvent)>,
+        attempt: &mut Attempt<'_, impl FnMut(RestartEvent)>,
     ) -> Result<Step, Error> {
-        let (workload, now) = (&run.workload, now());
+        let (workload, account, now) = (&run.workload, &mut attempt.account, now());
         let present = Cohort::of(run.pods.iter().filter(|pod| !pod.leaving));
-        let interrupted = workload.progress.as_deref().filter(|progress| match &progress.task {
-            // A successor that failed has to go too, and what was mended for it is needed by every pod.
-            Task::Evict { pods, .. } => {
-                let failed = |pod: &Pod| !pod.leaving && !pods.contains(pod) && pod.ready_since.is_none();
-                progress.failure.is_none() || !run.pods.iter().any(failed)
-            }
-            _ => now.since(progress.since) < FORGOTTEN,
-        });
+        let interrupted =
+            workload.progress.as_deref().filter(|progress| self.is_interrupted(run, progress, now));
         let progress = match interrupted {
             Some(progress) => {
                 let mut resumed = progress.clone();
@@ -316,17 +238,18 @@ impl<'a> ByHand<'a> {
                     Method::RestartAt => Task::RestartAt { at: now },
                     Method::Rerun => Task::Rerun { job: job_name(workload, &stamp) },
                 };
-                let by = workload.progress.as_ref().map_or(Author::Command, |superseded| superseded.by);
+                // While the operator has a run, its workload never looks complete, which is what Await waits for.
+                let superseded = workload.progress.as_ref().filter(|_| !matches!(task, Task::Await { .. }));
+                let by = superseded.map_or(Author::Command, |superseded| superseded.by);
                 let progress = Progress::new(&workload.uid, by, task, now);
                 run.write(Some(progress.clone()), patch).await?;
                 progress
             }
         };
-        account.earlier = Some(match progress.task {
-            Task::Await { pods } => (pods, true),
-            Task::Evict { pods, .. } => (pods, false),
-            _ => (present, false),
-        });
+        (account.earlier, attempt.unawaited) = match progress.task {
+            Task::Await { pods } | Task::Evict { pods, .. } => (Some(pods), false),
+            _ => (Some(present), true),
+        };
         account.tell_of_pods(run);
         Ok(Step::Moved)
     }
@@ -343,55 +266,5 @@ impl<'a> ByHand<'a> {
             }
         }
         Ok(false)
-    }
-}
-
-/// What the caller has been told so far.
-struct Account<F> {
-    on_event: F,
-    /// The pods to be replaced, and whether the progress itself waits for the rollout.
-    earlier: Option<(Cohort, bool)>,
-    /// The names of those that were still there at the last look, by UID.
-    remaining: BTreeMap<String, String>,
-    /// The UIDs of the new pods that have been Ready.
-    ready: BTreeSet<String>,
-    rested: bool,
-    waiting_for: String,
-}
-
-impl<F: FnMut(RestartEvent)> Account<F> {
-    fn is_awaited(&self) -> bool {
-        self.earlier.as_ref().is_some_and(|(_, awaited)| *awaited)
-    }
-
-    fn tell_of_pods(&mut self, run: &Run) {
-        let Some((earlier, _)) = &self.earlier else { return };
-        let (old, new): (Vec<_>, Vec<_>) =
-            run.pods.iter().filter(|pod| !pod.leaving).partition(|pod| earlier.contains(pod));
-        let before = std::mem::replace(
-            &mut self.remaining,
-            old.iter().map(|pod| (pod.uid.clone(), pod.name.clone())).collect(),
-        );
-        let gone = before
-            .into_iter()
-            .filter(|(uid, _)| !self.remaining.contains_key(uid))
-            .map(|(_, name)| RestartEvent::PodRemoved(name));
-        let ready =
-            new.into_iter().filter(|pod| pod.ready_since.is_some() && self.ready.insert(pod.uid.clone()));
-        gone.chain(ready.map(|pod| RestartEvent::PodReady(pod.name.clone()))).for_each(&mut self.on_event);
-    }
-
-    fn tell_of(&mut self, step: &Step) {
-        match step {
-            Step::Scaled(replicas) => (self.on_event)(RestartEvent::Scaled(*replicas)),
-            Step::Created(job) => (self.on_event)(RestartEvent::JobCreated(job.clone())),
-            Step::Evicted(_) => self.rested = false,
-            Step::Waiting(what) => self.waiting_for.clone_from(what),
-            Step::Blocked(reason) if self.waiting_for != format!("this to pass: {reason}") => {
-                self.waiting_for = format!("this to pass: {reason}");
-                (self.on_event)(RestartEvent::Blocked(reason.clone()));
-            }
-            _ => {}
-        }
     }
 }

@@ -17,6 +17,9 @@ pub async fn rerun(
 ) -> Result<Option<String>, Error> {
     let jobs = Collection::workloads(&kinds::JOB).within(&*workload.id.namespace);
     let scheduled = *workload.id.kind == kinds::CRON_JOB;
+    if workload.rollout.brake.is_some() {
+        return Ok(Some("it is suspended; resume it to go on".into()));
+    }
     // Replace waits as well, since freshen deletes no Job.
     if scheduled && matches!(text(&raw["spec"]["concurrencyPolicy"]), "Forbid" | "Replace") {
         let mut active = None;

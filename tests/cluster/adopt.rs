@@ -111,7 +111,7 @@ fn every_problem_is_listed_before_anything_is_written() {
         "--take-ownership",
         "no such kind",
         "matches a=b",
-        "cannot patch app",
+        "cannot patch configmap/app",
         "cannot create secrets",
     ];
     assert_refused(&output, &phrases);
@@ -250,4 +250,23 @@ fn the_plugin_follows_helms_flags_and_leaves_an_autoscalers_count_alone() {
         t.helm(helm, &["upgrade", "shop", &chart]).success();
         assert_eq!(t.get(WEB)["spec"]["replicas"], 3);
     }
+}
+
+#[test]
+fn a_chart_does_not_overwrite_a_secret_unless_told_to_and_no_copy_of_one_is_printed() {
+    let (t, chart) = (Scope::new(), tempfile::tempdir().unwrap());
+    apply(&t, [secret("db", &[("password", "hunter2")]).annotation("kapp.k14s.io/original", "hunter2")]);
+    let shown =
+        adopt(&t, 4, &format!("secret/db --name shop -o {} --dry-run --debug", new_path(&t))).success();
+    assert!(shown.contains("kapp.k14s.io/original") && !shown.contains("hunter2"), "{shown}");
+
+    fs::create_dir(chart.path().join("templates")).unwrap();
+    fs::write(chart.path().join("Chart.yaml"), "apiVersion: v2\nname: shop\nversion: 1.0.0").unwrap();
+    fs::write(chart.path().join("templates/db.yaml"), secret("db", &[("password", "default")]).0.to_string())
+        .unwrap();
+    let (line, before) = (format!("--name shop --chart {}", chart.path().display()), t.get("secret/db"));
+    assert_refused(&adopt(&t, 4, &line), &["data.password", "--overwrite-secrets"]);
+    assert_eq!(t.get("secret/db"), before);
+    adopt(&t, 4, &format!("{line} --overwrite-secrets")).success();
+    assert_ne!(t.get("secret/db")["data"], before["data"]);
 }

@@ -205,3 +205,10 @@ fn a_credential_plugin_and_a_proxy_are_used() {
     ])
     .success();
 }
+
+#[test]
+fn explain_names_a_misspelt_opt_in() {
+    let t = Scope::new();
+    t.create(deployment("web").annotation("freshen.dev/atuo", "true"));
+    assert!(t.freshen(&["explain", WEB]).success().contains("write freshen.dev/auto"));
+}

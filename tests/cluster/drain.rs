@@ -160,7 +160,7 @@ fn freshen_drain_tells_in_advance_surges_evicts_and_goes_on_when_run_again() {
         )
     };
 
-    let refused = t.freshen(&["drain", &node, "--dry-run"]);
+    let refused = t.freshen(&["drain", &format!("node/{node}"), "--dry-run"]);
     assert!(
         refused.code == Some(1)
             && ["--ignore-daemonsets", "--delete-emptydir-data", "--force"]
@@ -190,4 +190,28 @@ fn freshen_drain_tells_in_advance_surges_evicts_and_goes_on_when_run_again() {
     }
     let left: Vec<_> = t.list("pod").into_iter().filter(|pod| pod["spec"]["nodeName"] == node).collect();
     assert!(left.len() == 1 && left[0]["metadata"]["labels"]["app"] == "agent");
+}
+
+#[test]
+fn with_roles_alone_a_wish_to_surge_gives_one_warning_and_no_failing_watch() {
+    let t = Scope::new();
+    let launch = t.operator();
+    launch.proxy.inject("*", "nodes", Fault::Status(403));
+    let operator = launch.start();
+    t.create(surging("web"));
+    operator.wait_log(&["WARN", "no workload is surged"]);
+    t.barrier();
+    assert_eq!(operator.proxy.requests("*", "nodes").len(), 1);
+    assert!(!operator.http("/metrics").unwrap().1.contains("nodes"));
+}
+
+#[test]
+fn a_dry_run_tells_of_the_surge_of_a_tracked_workload() {
+    let (t, node) = one_node();
+    t.create(app("1"));
+    guarded(&t, surging("web").auto().env_from(APP), 1);
+    let operator = t.operator().arg("--dry-run").start();
+    t.patch(&format!("node/{node}"), json!({"spec": {"unschedulable": true}}));
+    operator.wait_log(&["would have surged", WEB]);
+    assert!(operator.proxy.writes().is_empty(), "{:?}", operator.proxy.writes());
 }

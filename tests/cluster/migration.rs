@@ -1,5 +1,5 @@
-//! Workloads that carry Reloader's or Wave's annotations. The numbered cases are those of
-//! `docs/migrating.md`; what each annotation selects is tested beside the dialects.
+//! Workloads that carry Reloader's or Wave's annotations. R and W number the behaviours of the two
+//! tools; what each annotation selects is tested beside the dialects.
 
 use std::time::Duration;
 

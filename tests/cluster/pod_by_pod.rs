@@ -273,7 +273,7 @@ fn a_job_or_cron_job_runs_again_only_if_it_asks_and_once_for_each_change() {
 #[test]
 fn a_rerun_waits_for_a_suspended_cron_job_and_for_its_concurrency_policy() {
     let t = Scope::new();
-    let _operator = t.operator().start();
+    let operator = t.operator().start();
     t.create(app("1"));
     let report = cron_job("report").auto().strategy("rerun").set("/spec/concurrencyPolicy", "Forbid");
     let target = t.create(report.set("/spec/suspend", true));
@@ -286,7 +286,14 @@ fn a_rerun_waits_for_a_suspended_cron_job_and_for_its_concurrency_policy() {
     t.edit(APP, "LEVEL", "3");
     assert!(t.wait_event(&target, "Blocked").note.contains(&first.owner));
     assert_eq!(t.list("job").len(), 1);
+    t.patch(&target, json!({"spec": {"suspend": true}}));
     t.patch(&format!("pod/{}/status", first.pod), json!({"status": {"phase": "Succeeded"}}));
+    wait_until("the Job to end", || t.get(&first.owner)["status"]["completionTime"].is_string());
+    let looks = || operator.proxy.requests("GET", "cronjobs/report").len();
+    let before = looks();
+    wait_until("two more steps", || looks() >= before + 2);
+    assert_eq!(t.list("job").len(), 1);
+    t.patch(&target, json!({"spec": {"suspend": false}}));
     assert_eq!(t.wait_starts("report", 2)[1].value("LEVEL"), "3");
     assert_eq!(t.list("job").len(), 2);
 }

@@ -7,7 +7,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use crate::pod_by_pod::{RC, apply, cron_job, progress, rc, replicas};
 use crate::support::*;
-use crate::{APP, WEB, app, web};
+use crate::{APP, WEB, app, running_web, web};
 
 const RESTART: [&str; 3] = ["restart", "--poll-interval", "50ms"];
 
@@ -156,7 +156,7 @@ fn a_selector_restarts_each_kind_in_its_way_and_names_what_it_leaves() {
     t.deploy(statefulset("db").on_delete().label("tier", "front"));
     t.deploy(deployment("other"));
     t.create(pod("bare", "bare").label("tier", "front"));
-    t.create(cron_job("nightly").label("tier", "front"));
+    t.create(cron_job("nightly").label("tier", "front").set("/spec/suspend", true));
     t.create(cron_job("report").label("tier", "front").strategy("rerun"));
     let output = restart(&t, &["-l", "tier=front"]);
     for alone in ["pod/bare is left alone", "cronjob/nightly is left alone"] {
@@ -210,4 +210,69 @@ fn the_library_function_tells_of_each_step() {
             Scaled(1)
         ]
     );
+}
+
+/// Kills a restart by template once its first new pod has started.
+fn interrupt_rollout(t: &Scope, target: &str, app: &str) {
+    let before = t.starts(app).len();
+    let run = t.spawn(&mut t.command(&freshen_binary(), &["restart", target, "--poll-interval", "1h"]));
+    t.wait_starts(app, before + 1);
+    drop(run);
+    assert!(progress(t, target)["task"]["await"].is_object());
+}
+
+#[test]
+fn a_rollout_that_was_left_to_finish_by_itself_does_not_stand_in_for_the_next_restart() {
+    let t = deployed(web().pod_annotation("test/ready-after-ms", "1500"));
+    interrupt_rollout(&t, WEB, "web");
+    t.wait_rolled_out(WEB);
+    t.edit(APP, "LEVEL", "2");
+    assert!(!restart(&t, &[WEB]).success().contains("resuming"));
+    assert_eq!(t.started_with("web", "LEVEL"), ["1", "1", "2"]);
+}
+
+#[test]
+fn an_interrupted_rollout_is_not_resumed_for_a_workload_that_no_longer_rolls() {
+    let (t, target) = (deployed(statefulset("db").env_from(APP)), "statefulset/db");
+    t.edit(APP, "LEVEL", "unready");
+    interrupt_rollout(&t, target, "db");
+    t.edit(APP, "LEVEL", "2");
+    t.patch(target, json!({"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}}}));
+    restart(&t, &[target, "--timeout", "30s"]).success();
+    assert_eq!(t.started_with("db", "LEVEL"), ["1", "unready", "2"]);
+}
+
+#[test]
+fn a_restart_by_template_takes_over_from_a_failed_run_of_the_operator() {
+    let (t, mut operator) = running_web();
+    t.annotate(WEB, "freshen.dev/strategy", "evict");
+    t.edit(APP, "LEVEL", "crash");
+    t.wait_event(WEB, "RolloutFailed");
+    operator.kill();
+    t.annotate(WEB, "freshen.dev/strategy", None);
+    t.patch(WEB, json!({"spec": {"template": {"spec": {"containers": [{"name": "main", "image": "v2"}]}}}}));
+    t.wait_rolled_out(WEB);
+    restart(&t, &[WEB, "--timeout", "30s"]).success();
+    assert_eq!(progress(&t, WEB), Value::Null);
+}
+
+#[test]
+fn it_names_the_pods_that_a_partition_keeps() {
+    let partition = json!({"type": "RollingUpdate", "rollingUpdate": {"partition": 1}});
+    let t = deployed(statefulset("db").replicas(2).set("/spec/updateStrategy", partition));
+    let planned = restart(&t, &["sts/db", "--dry-run"]).success();
+    assert!(planned.ends_with("replacing pod/db-1; its partition keeps pod/db-0\n"), "{planned}");
+    assert!(restart(&t, &["sts/db"]).success().ends_with("restarted; its partition keeps pod/db-0\n"));
+    assert_eq!(t.starts("db").len(), 3);
+}
+
+#[test]
+fn a_blank_selector_selects_nothing_for_a_command_that_writes() {
+    let t = deployed(web());
+    for command in ["restart", "approve"] {
+        let output = t.freshen(&[command, "-l", ""]);
+        assert!(output.code == Some(2) && output.stderr.contains("blank selector"), "{output:?}");
+    }
+    let owned = restart(&t, &[&format!("pod/{}", t.starts("web")[0].pod)]);
+    assert!(owned.code == Some(1) && owned.stderr.contains("belongs to another workload"), "{owned:?}");
 }

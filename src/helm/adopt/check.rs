@@ -185,3 +185,16 @@ pub fn nothing_restarts(request: &Request, steps: &[Step], findings: &mut Findin
         }
     }
 }
+
+/// A chart's default or random password would replace one that may be stored nowhere else.
+pub fn no_secret_is_lost(steps: &[Step], findings: &mut Findings) {
+    for Step { address, differences, .. } in steps.iter().filter(|step| is_core(&step.wanted, "Secret")) {
+        let lost = differences.iter().filter(|it| it.is_under("data") && !it.before.is_null());
+        let paths = enumerate(lost.map(|it| &it.path));
+        if !paths.is_empty() {
+            findings.problems.push(format!(
+                "{address}: the chart would overwrite {paths}; set the live values, or give --overwrite-secrets"
+            ));
+        }
+    }
+}

@@ -51,6 +51,7 @@ pub struct Request {
     pub ignore_missing: bool,
     pub take_ownership: bool,
     pub allow_restart: bool,
+    pub overwrite_secrets: bool,
 }
 
 /// What the checks have to say, gathered so that one run shows all of it.

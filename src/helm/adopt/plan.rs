@@ -125,6 +125,9 @@ impl Plan {
             check::nothing_is_deleted(&released, &steps, &mut findings);
         }
         check::nothing_restarts(&request, &steps, &mut findings);
+        if !request.overwrite_secrets {
+            check::no_secret_is_lost(&steps, &mut findings);
+        }
         let adopts = steps.iter().any(|step| step.action == Action::Adopt);
         let selects = request.selector.is_some() || !request.targets.is_empty();
         if findings.problems.is_empty() && if selects { selected.is_empty() } else { !adopts && !is_finished }
@@ -153,8 +156,12 @@ impl Step {
     /// Without the values of a Secret.
     pub fn manifest(&self) -> String {
         let mut shown = self.wanted.clone();
-        for field in ["data", "stringData"].into_iter().filter(|_| is_core(&self.wanted, "Secret")) {
-            let data = shown.get_mut(field).and_then(Value::as_object_mut);
+        // Some tools keep a copy of the whole Secret in an annotation.
+        for field in ["/data", "/stringData", "/metadata/annotations"]
+            .into_iter()
+            .filter(|_| is_core(&self.wanted, "Secret"))
+        {
+            let data = shown.pointer_mut(field).and_then(Value::as_object_mut);
             data.into_iter().flatten().for_each(|(_, value)| *value = "(hidden)".into());
         }
         yaml::document(&shown)

@@ -1,4 +1,4 @@
-//! What each dialect tracks. The numbered cases are those of `docs/migrating.md`.
+//! What each dialect tracks. R and W number the behaviours of Reloader and Wave.
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
