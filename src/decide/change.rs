@@ -22,6 +22,8 @@ pub struct Drift {
     pub onset: Onset,
     /// When it took its current values.
     pub last: Onset,
+    /// Up to this version, it is known to have had the recorded values.
+    unchanged_until: Version,
     gone: bool,
 }
 
@@ -43,7 +45,8 @@ impl Drift {
             Values::of(snapshot.data.as_ref(), &source.view).differences(data).is_none()
         };
         let last = readable().rev().take_while(is_current).last().unwrap_or(latest).onset();
-        Some(Drift { source: name.clone(), keys, onset, last, gone: data.is_none() })
+        let unchanged_until = if onset.unseen { entry.version.min(onset.version) } else { onset.version };
+        Some(Drift { source: name.clone(), keys, onset, last, unchanged_until, gone: data.is_none() })
     }
 
     /// Whether a pod may have read the source between its change and its return.
@@ -51,7 +54,7 @@ impl Drift {
         let meanwhile =
             |at: &Time| (self.onset.unseen || *at + SLACK >= self.onset.at) && *at <= self.last.at + SLACK;
         pod.node.is_some()
-            && pod.version > self.onset.version
+            && pod.version > self.unchanged_until
             && pod.starts.iter().chain([&pod.created]).any(meanwhile)
     }
 }

@@ -50,7 +50,7 @@ struct Retry {
 pub enum Next {
     Decide,
     Wait(Time),
-    /// The watch has not delivered the version that a write conflicted with.
+    /// The watch has not delivered the version that a write conflicted with, or is far behind.
     Fetch,
 }
 
@@ -62,7 +62,9 @@ impl Course {
             return Next::Wait(retry.at);
         }
         self.retry = None;
-        if retry.conflict && !caught_up { Next::Fetch } else { Next::Decide }
+        // A watch that is far behind would bring one outdated version, and one conflict, after another.
+        let trusted = caught_up && self.backoff.failures < FAILURES_TO_REPORT;
+        if retry.conflict && !trusted { Next::Fetch } else { Next::Decide }
     }
 
     pub fn succeeded(&mut self) {

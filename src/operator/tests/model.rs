@@ -13,6 +13,8 @@ use crate::model::{Reason, written};
 
 const SOURCES: [&str; 3] = ["configmap/a", "secret/b", "configmap/c"];
 const STEPS: usize = 12;
+/// For each thread.
+const MOST_FAULTS: usize = 25;
 
 struct Walk {
     rig: Rig,
@@ -47,11 +49,35 @@ impl Walk {
         walk
     }
 
+    /// What went wrong in a sequence, if anything, with the steps that were taken.
+    fn run(seed: u64, taken: [bool; STEPS]) -> Option<String> {
+        let mut walk = Walk::new(seed);
+        taken.into_iter().for_each(|taken| walk.step(taken));
+        walk.come_to_rest();
+        walk.fault().map(|fault| {
+            format!("seed {seed}, {} workloads: {}\n{fault}", walk.names.len(), walk.log.join("; "))
+        })
+    }
+
+    /// The same, without the steps that the fault does not need.
+    fn run_and_shrink(seed: u64) -> Option<String> {
+        let mut taken = [true; STEPS];
+        let mut fault = Walk::run(seed, taken)?;
+        for step in (0..STEPS).cycle().take(2 * STEPS) {
+            let before = std::mem::replace(&mut taken[step], false);
+            match Walk::run(seed, taken) {
+                Some(shorter) => fault = shorter,
+                None => taken[step] = before,
+            }
+        }
+        Some(fault)
+    }
+
     fn below(&mut self, bound: usize) -> usize {
         self.random.next_u32() as usize % bound
     }
 
-    fn step(&mut self) {
+    fn step(&mut self, taken: bool) {
         // Mostly one source and two values, so that changes are often undone.
         let (source, subject, workload) = (
             SOURCES[self.below(6).saturating_sub(3)],
@@ -59,9 +85,13 @@ impl Walk {
             self.below(self.names.len()),
         );
         let (name, choice, small) = (self.names[workload].clone(), self.below(25), self.below(3));
+        let usual = ["0", "1", "0", "1", "0", "crash"][self.below(6)];
+        if !taken {
+            return;
+        }
         // While no one watches, a change that is undone is invisible, so there every value is new.
         let unique = format!("v{}", self.log.len());
-        let value = if self.blind { &*unique } else { ["0", "1", "0", "1", "0", "crash"][self.below(6)] };
+        let value = if self.blind { &*unique } else { usual };
         let rig = &mut self.rig;
         let what = match choice {
             0..=4 | 22.. => {
@@ -78,7 +108,8 @@ impl Walk {
                 rig.set_image(&name, if small == 0 { "crash" } else { &unique });
                 format!("deploy {name}, which {}", if small == 0 { "crashes" } else { "works" })
             }
-            8 => {
+            // A record that is lost while no one watches is lost for good.
+            8 if !self.blind || rig.deployments[&name].undo_keeps_a_record() => {
                 rig.update(&name, |it| it.undo());
                 format!("undo {name}")
             }
@@ -113,6 +144,9 @@ impl Walk {
             18 => {
                 // What it has seen is in the cluster, or pending for less than the quiet time.
                 rig.pass(4);
+                if !rig.notes("RecordDropped").is_empty() {
+                    return self.log.push("spare the operator, which keeps a record in memory only".into());
+                }
                 (rig.engine, self.blind) = (None, true);
                 "kill the operator".into()
             }
@@ -180,12 +214,14 @@ impl Walk {
 fn at_rest_no_ready_pod_is_stale_and_restarts_never_outnumber_changes() {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let (first, count): (u64, u64) = (setting("FIRST_SEED", 0), setting("SEQUENCES", 2000));
-    let faults = (first..first + count).filter_map(|seed| {
-        let mut walk = Walk::new(seed);
-        (0..STEPS).for_each(|_| walk.step());
-        walk.come_to_rest();
-        walk.fault().map(|fault| format!("seed {seed}: {}\n{fault}", walk.log.join("; ")))
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let share = |thread: usize| -> Vec<_> {
+        let seeds = (first..first + count).skip(thread).step_by(threads);
+        seeds.filter_map(Walk::run_and_shrink).take(MOST_FAULTS).collect()
+    };
+    let faults: Vec<_> = std::thread::scope(|scope| {
+        let running: Vec<_> = (0..threads).map(|thread| scope.spawn(move || share(thread))).collect();
+        running.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
-    let faults: Vec<_> = faults.take(5).collect();
     assert!(faults.is_empty(), "{}", faults.join("\n\n"));
 }

@@ -302,3 +302,27 @@ fn neither_an_impossible_name_nor_a_webhook_that_strips_the_record_makes_a_loop(
     assert_ends(&mut rig, 1, "2");
     assert!(rig.patches < 10 && rig.notes("RecordDropped").len() == 1, "{} patches", rig.patches);
 }
+
+#[test]
+fn an_unseen_change_that_is_undone_may_have_hidden_another_that_a_pod_started_on() {
+    let mut rig = running_web();
+    rig.engine = None;
+    rig.edit(APP, "LEVEL", "hidden");
+    rig.alter_pods("web", |pods| pods.truncate(1));
+    rig.pass(60);
+    rig.edit(APP, "LEVEL", "found");
+    rig.start_operator();
+    rig.pass(1);
+    rig.edit(APP, "LEVEL", "1");
+    assert_ends(&mut rig, 1, "1");
+}
+
+#[test]
+fn a_watch_that_is_far_behind_does_not_put_off_a_write() {
+    let mut rig = running_web();
+    rig.update("web", |it| it.replace());
+    (0..20).for_each(|_| rig.update("web", |_| ()));
+    rig.patches = 0;
+    rig.pass(0);
+    assert_eq!((rig.patches, rig.deployments["web"].annotations.contains_key(written::RECORD)), (4, true));
+}

@@ -100,11 +100,19 @@ impl Deployment {
         copies.filter_map(|stored| stored.record().cloned()).max_by_key(|record| record.revision)
     }
 
+    fn previous(&self) -> Option<&(Value, Annotations)> {
+        self.revisions.iter().rfind(|(template, _)| *template != self.template)
+    }
+
     /// As `kubectl rollout undo` does it, annotations and all.
     pub fn undo(&mut self) {
-        if let Some(previous) = self.revisions.iter().rfind(|(template, _)| *template != self.template) {
-            (self.template, self.annotations) = previous.clone();
+        if let Some(previous) = self.previous().cloned() {
+            (self.template, self.annotations) = previous;
         }
+    }
+
+    pub fn undo_keeps_a_record(&self) -> bool {
+        self.previous().is_none_or(|(_, annotations)| annotations.contains_key(written::RECORD))
     }
 
     /// As `kubectl replace` does it, from a manifest that has nothing of freshen's writing.
