@@ -1,7 +1,7 @@
 //! Changes that reach the pods without freshen, or fail to despite it. Each such case comes down to
 //! one question: is any pod from before the change left?
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::{Change, Deploy, Facts, Need, Phase};
 use crate::model::{
@@ -39,6 +39,7 @@ pub fn notice_undo(facts: &Facts, record: &mut Record) -> Result<(), Need> {
     else {
         return Ok(());
     };
+    let restart = Arc::make_mut(restart);
     if restart.pods.is_some() && !ended(restart) {
         // The template plays no part in a pod-by-pod restart.
         restart.checksum.clone_from(&workload.checksum);

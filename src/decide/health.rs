@@ -1,6 +1,6 @@
 //! How freshen's last restart is going, and whether it has failed.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::{Facts, Need, Phase, Verdict, canary::SOAK};
 use crate::model::{
@@ -41,7 +41,7 @@ pub fn assess(
     let Some(restart) = &mut record.restart else { return Ok(Health::Idle) };
     if let Some(run) = facts.workload.progress.as_ref().filter(|run| run.by == Author::Operator) {
         verdict.phase = Some(Phase::Replacing);
-        restart.failure = run.failure.clone().map(|cause| Failure { at: run.since, cause });
+        set_failure(restart, run.failure.clone().map(|cause| Failure { at: run.since, cause }));
         return Ok(run
             .failure
             .clone()
@@ -54,10 +54,10 @@ pub fn assess(
         || !rollout.renewal.rolls() && rollout.is_settled()
         || phase == Phase::Finished && !on_trial
     {
-        restart.failure = None;
+        set_failure(restart, None);
         return Ok(Health::Idle);
     }
-    restart.failure.take_if(|failure| pace.advanced > Some(failure.at));
+    set_failure(restart, restart.failure.clone().filter(|failure| pace.advanced <= Some(failure.at)));
     match (&restart.failure, rollout.brake) {
         (Some(failure), _) => return Ok(Health::Failed(failure.cause.clone())),
         // A canary that stops at a step or a partition still has to show that its new pods last.
@@ -79,8 +79,15 @@ pub fn assess(
     } else if !rollout.silent {
         verdict.wake_by(next);
     }
-    restart.failure = cause.clone().map(|cause| Failure { at: now, cause });
+    set_failure(restart, cause.clone().map(|cause| Failure { at: now, cause }));
     Ok(cause.map_or(Health::Rolling, Health::Failed))
+}
+
+/// Copies the restart only if that changes it.
+fn set_failure(restart: &mut Arc<Restart>, failure: Option<Failure>) {
+    if restart.failure != failure {
+        Arc::make_mut(restart).failure = failure;
+    }
 }
 
 fn phase(facts: &Facts, restart: &Restart, now: Time) -> Result<Phase, Need> {

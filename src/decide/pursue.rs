@@ -1,6 +1,6 @@
 //! Takes a change as far as it can go: past the quiet time, what others do about it, and the gates.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     Admission, Change, Claim, Facts, Health, Need, Phase, Verdict, canary,
@@ -157,8 +157,10 @@ pub fn pursue(
         ),
         Some(Admission::Go(keys)) => {
             let mut after = restarted(facts, change, record, keys, gates.follows_failure(), now);
-            let task =
-                after.restart.as_mut().and_then(|restart| task(facts.workload, method, record, restart));
+            let task = after
+                .restart
+                .as_mut()
+                .and_then(|restart| task(facts.workload, method, record, Arc::make_mut(restart)));
             verdict.restart = Some((
                 after,
                 task.map(|task| Progress::new(&facts.workload.uid, Author::Operator, task, now)),
@@ -206,7 +208,7 @@ fn restarted(
     let values =
         Digest::sum(after.sources.iter().map(|(name, entry)| (name.to_string(), entry.values.sum())));
     let steady = !repair && rollout.is_replaced() && rollout.available > 0;
-    after.restart = Some(Restart {
+    after.restart = Some(Arc::new(Restart {
         // Later than the last, whatever the clock of the leader before said.
         at: previous.map_or(now, |previous| now.max(previous.at + Duration::from_millis(1))),
         // With the values alone, a return to earlier ones would revive an old ReplicaSet.
@@ -221,7 +223,7 @@ fn restarted(
         short: if steady { rollout.desired.saturating_sub(rollout.available) } else { 0 },
         before,
         failure: None,
-    });
+    }));
     after
 }
 

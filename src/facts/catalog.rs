@@ -8,7 +8,6 @@ use crate::model::{Marks, Problem, SmallMap, SourceId, SourceKind, Version};
 pub struct Listing {
     pub version: Version,
     pub marks: Marks,
-    pub problems: Box<[Problem]>,
     /// A list is under way and has not shown it yet.
     pub doubted: bool,
 }
@@ -16,21 +15,33 @@ pub struct Listing {
 type Names = SmallMap<Box<str>, Listing>;
 
 #[derive(Default)]
-pub struct Catalog(BTreeMap<SourceKind, BTreeMap<String, Names>>);
+pub struct Catalog {
+    listings: BTreeMap<SourceKind, BTreeMap<String, Names>>,
+    /// Only of the few that have any.
+    problems: BTreeMap<SourceId, Vec<Problem>>,
+}
 
 impl Catalog {
     pub fn get(&self, id: &SourceId) -> Option<&Listing> {
-        self.0.get(&id.kind)?.get(&id.namespace)?.get(id.name.as_str())
+        self.listings.get(&id.kind)?.get(&id.namespace)?.get(id.name.as_str())
     }
 
     pub fn names<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (SourceKind, &'a str)> {
-        self.0.iter().flat_map(move |(kind, namespaces)| {
+        self.listings.iter().flat_map(move |(kind, namespaces)| {
             namespaces.get(namespace).into_iter().flat_map(Names::keys).map(|name| (*kind, &**name))
         })
     }
 
-    pub fn insert(&mut self, id: &SourceId, listing: Listing) -> Option<Listing> {
-        self.0
+    pub fn problems(&self, id: &SourceId) -> &[Problem] {
+        self.problems.get(id).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn insert(&mut self, id: &SourceId, listing: Listing, problems: Vec<Problem>) -> Option<Listing> {
+        match problems.is_empty() {
+            true => self.problems.remove(id),
+            false => self.problems.insert(id.clone(), problems),
+        };
+        self.listings
             .entry(id.kind)
             .or_default()
             .entry(id.namespace.clone())
@@ -39,7 +50,8 @@ impl Catalog {
     }
 
     pub fn remove(&mut self, id: &SourceId) -> Option<Listing> {
-        let namespaces = self.0.get_mut(&id.kind)?;
+        self.problems.remove(id);
+        let namespaces = self.listings.get_mut(&id.kind)?;
         let names = namespaces.get_mut(&id.namespace)?;
         let removed = names.remove(id.name.as_str());
         if names.is_empty() {
@@ -54,7 +66,7 @@ impl Catalog {
         kind: SourceKind,
         namespace: Option<&'a str>,
     ) -> impl Iterator<Item = (&'a str, &'a str, &'a mut Listing)> {
-        let namespaces = self.0.get_mut(&kind).into_iter().flatten();
+        let namespaces = self.listings.get_mut(&kind).into_iter().flatten();
         namespaces.filter(move |(name, _)| namespace.is_none_or(|wanted| wanted == *name)).flat_map(
             |(namespace, names)| {
                 names.iter_mut().map(|(name, listing)| (namespace.as_str(), &**name, listing))

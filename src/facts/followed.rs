@@ -45,6 +45,15 @@ pub struct Followed {
 }
 
 impl Followed {
+    pub fn add_reader(&mut self, id: &WorkloadId) {
+        match self.readers.binary_search(id) {
+            // Most sources have one reader, and a Vec would take room for four.
+            _ if self.readers.is_empty() => self.readers = vec![id.clone()],
+            Err(position) => self.readers.insert(position, id.clone()),
+            Ok(_) => {}
+        }
+    }
+
     /// Notes a version to be read, or none for whichever is the latest.
     pub fn expect(&mut self, version: Option<Version>, mut sight: Sight, now: Time) {
         if version.is_some_and(|version| version <= self.read_up_to) {
@@ -111,6 +120,7 @@ impl Followed {
             self.behind_since = None;
         }
         if reading.data.is_some() && !self.uids.contains(&reading.uid) {
+            self.uids.reserve_exact(1);
             self.uids.insert(0, reading.uid);
             self.uids.truncate(MOST_UIDS);
         }

@@ -15,7 +15,7 @@ pub struct Slot {
     /// The workload by itself, while a Rollout drives it.
     pub alone: Option<Box<Workload>>,
     /// None until it is worked out, and again when an annotation changes.
-    pub policy: Option<Box<Policy>>,
+    pub policy: Option<Arc<Policy>>,
     /// It is tracked, or still has the record from when it was.
     pub tracked: bool,
     /// The sources that it is a reader of, sorted.

@@ -47,7 +47,8 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Status>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub restart: Option<Restart>,
+    /// Shared, since it is half of a record and seldom differs between copies.
+    pub restart: Option<Arc<Restart>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trial: Option<Trial>,
 }
@@ -267,7 +268,7 @@ impl Record {
     /// Sums the largest entries, first those of the last restart. Only the values decide which, so
     /// that the result does not shift as versions and messages change.
     fn within_budget(mut self) -> Record {
-        let before = self.restart.iter_mut().flat_map(|restart| &mut restart.from);
+        let before = self.restart.iter_mut().flat_map(|restart| &mut Arc::make_mut(restart).from);
         sum_largest(before.chain(&mut self.parked), BUDGET / 2);
         sum_largest(self.sources.iter_mut(), BUDGET);
         self
@@ -415,7 +416,7 @@ mod tests {
         let sources: Entries = (0..MOST_SOURCES).map(|source| (name(source), entry.clone())).collect();
         let mut record = Record::clone(Stored::read(Some(GOLDEN), "workload-uid").record().unwrap());
         record.pending.as_mut().unwrap().sources = sources.keys().cloned().collect();
-        record.restart.as_mut().unwrap().from = sources.clone();
+        Arc::make_mut(record.restart.as_mut().unwrap()).from = sources.clone();
         record.parked = sources.clone().into_iter().take(MOST_PARKED).collect();
         record.sources = sources;
         assert!(record.encode().len() < 256 * 1024, "{}", record.encode().len());

@@ -1,6 +1,6 @@
 //! Gathering the facts about one workload.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use crate::facts::{Sight, slot::Slot};
 use crate::{
@@ -24,7 +24,7 @@ impl Index {
             return None;
         }
         let policy = slot.policy.get_or_insert_with(|| {
-            Box::new(match (namespace, &self.scope) {
+            let policy = match (namespace, &self.scope) {
                 (Some(namespace), Some(scope)) => scope.policy(&slot.workload, &namespace.annotations),
                 (Some(namespace), None) => Scope::recorded_policy(&slot.workload, &namespace.annotations),
                 (None, _) => Policy {
@@ -32,7 +32,10 @@ impl Index {
                     scope: Scope { without: Dialect::ALL.to_vec(), ..Scope::default() },
                     ..Policy::default()
                 },
-            })
+            };
+            // Neighbours mostly have the same.
+            let same = self.last_policy.take().filter(|last| **last == policy);
+            Arc::clone(self.last_policy.insert(same.unwrap_or_else(|| Arc::new(policy))))
         });
         self.wants_nodes |= policy.surge_on_drain.unwrap_or(setting.rules.surge_on_drain);
         slot.tracked = policy.opt_in.is_some() || slot.tracked && slot.workload.record.record().is_some();
@@ -107,10 +110,7 @@ impl Index {
             }
         }
         for source in sources {
-            let readers = &mut self.followed.entry(source).or_default().readers;
-            if let Err(position) = readers.binary_search(id) {
-                readers.insert(position, id.clone());
-            }
+            self.followed.entry(source).or_default().add_reader(id);
         }
     }
 
@@ -164,7 +164,7 @@ impl Index {
                 Some(followed) if followed.is_behind(now) => return None,
                 Some(followed) => match (&followed.error, followed.history.last()) {
                     (None, Some(latest)) => {
-                        let problems = self.catalog.get(&id).map_or(&[][..], |listing| &listing.problems);
+                        let problems = self.catalog.problems(&id);
                         let reference = workload.references.get(&name);
                         let marks = self.catalog.get(&id).map_or(followed.marks, |listing| listing.marks);
                         let (history, confirmed) = (&followed.history[..], followed.confirmed);

@@ -13,7 +13,7 @@ use std::{
 use super::{catalog::Catalog, drains::Drains, followed::Followed, rotations::Rotations, slot::Slot};
 use crate::{
     decide::Standing,
-    model::{Annotations, Scope, SourceId, Workload, WorkloadId},
+    model::{Annotations, Policy, Scope, SourceId, Workload, WorkloadId},
 };
 
 pub struct Index {
@@ -34,6 +34,7 @@ pub struct Index {
     /// The sources that may have a version to be read.
     unread: BTreeSet<SourceId>,
     reads: u64,
+    last_policy: Option<Arc<Policy>>,
     /// The workloads that have watched a source in another namespace.
     reaching: BTreeSet<WorkloadId>,
 }
@@ -59,6 +60,7 @@ impl Index {
             touched: BTreeSet::new(),
             unread: BTreeSet::new(),
             reads: 0,
+            last_policy: None,
             reaching: BTreeSet::new(),
         }
     }

@@ -40,8 +40,8 @@ impl Index {
         if kind == SourceKind::ProviderClass {
             self.rotations.put_class(&id, metadata.uid);
         }
-        let listing = Listing { version: metadata.version, marks, problems: problems.into(), doubted: false };
-        let before = self.catalog.insert(&id, listing);
+        let listing = Listing { version: metadata.version, marks, doubted: false };
+        let before = self.catalog.insert(&id, listing, problems);
         if before.as_ref().is_none_or(|before| before.marks != marks) {
             self.touch_neighbours(&id);
         }

@@ -40,7 +40,7 @@ pub struct Engine {
     /// freshen's own Namespace, while it is paused.
     stopped_by: Option<String>,
     turnstile: Turnstile,
-    courses: BTreeMap<WorkloadId, Course>,
+    courses: BTreeMap<WorkloadId, Box<Course>>,
     wakes: Timers<WorkloadId>,
     rereads: Timers<SourceId>,
     node_retries: Timers<String>,
@@ -111,7 +111,7 @@ impl Engine {
                     let standing =
                         if self.mode == Mode::Lead { self.index.standing(&id) } else { Standing::default() };
                     self.turnstile.observe(&id, standing);
-                    let failing = self.courses.get(&id).is_some_and(Course::is_failing);
+                    let failing = self.courses.get(&id).is_some_and(|course| course.is_failing());
                     self.turnstile.set_undecided(&id, self.index.is_undecided(&id) && !failing);
                 }
             }
