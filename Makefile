@@ -14,8 +14,9 @@ bench: tools
 	cargo build --locked --release
 	cargo run --locked --example bench -- target/release/freshen $(BENCH)
 
-soak:
-	SEQUENCES=1000000 cargo test --locked --release --lib at_rest
+soak: tools
+	SEQUENCES=1000000 cargo test --locked --profile soak --lib model::at_rest
+	ROUNDS=100 cargo test --locked --test cluster walk::
 
 demo: tools
 	cargo build --locked

@@ -29,6 +29,7 @@ mod reports;
 mod restart;
 mod scope;
 mod settle;
+mod walk;
 
 use support::{Object, Operator, Scope, configmap, deployment};
 
