@@ -1,8 +1,11 @@
 //! An operator under measurement, and the kernel's account of it.
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
 
-use crate::{site::Site, support::*};
+use crate::{Samples, site::Site, support::*};
 
 /// freshen with no quiet time and no gate, once it is Ready.
 pub fn start(site: &Site, freshen: &Path) -> Process {
@@ -22,6 +25,19 @@ pub fn start(site: &Site, freshen: &Path) -> Process {
         std::thread::sleep(Duration::from_millis(5));
     }
     process
+}
+
+/// Starts freshen. The seconds are those to Ready, and those that it, the API server and etcd were busy.
+pub fn timed_start(site: &Site, freshen: &Path) -> (Process, [f64; 4]) {
+    let (before, began) = (site.cluster.servers(processor_time), Instant::now());
+    let operator = start(site, freshen);
+    let (ready, after) = (began.elapsed().as_secs_f64(), site.cluster.servers(processor_time));
+    let seconds = [ready, processor_time(&operator), after[0] - before[0], after[1] - before[1]];
+    (operator, seconds)
+}
+
+pub fn print_starts([ready, own, api_server, etcd]: &[Samples; 4]) {
+    println!("  start to Ready: {ready}\n    busy: freshen {own}, the API server {api_server}, etcd {etcd}");
 }
 
 pub fn start_peer(site: &Site, command: &str) -> Process {

@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use crate::{
     Samples,
-    contender::{memory, processor_time, start, start_peer},
+    contender::{memory, print_starts, processor_time, start, start_peer, timed_start},
     site::{HOME, Load, Site, Templates},
     support::*,
     timed,
@@ -52,18 +52,14 @@ pub fn run(freshen: &Path, peers: &[String]) {
 fn ready(site: &Site, freshen: &Path) {
     let list = |plural| site.run(&tool("kubectl"), &["get", "--raw", &format!("/api/v1/{plural}")]);
     let by_turns = (0..RUNS).map(|_| {
-        let (full, mut operator) = (timed(|| ["secrets", "configmaps"].into_iter().for_each(list)), None);
-        let ready = timed(|| operator = Some(start(site, freshen)));
-        let busy = processor_time(&operator.unwrap());
+        let full = timed(|| ["secrets", "configmaps"].into_iter().for_each(list));
+        let (_, [ready, own, api_server, etcd]) = timed_start(site, freshen);
         site.wait_until_quiet();
-        [full, ready, busy]
+        [full, ready, own, api_server, etcd]
     });
-    let [full, ready, busy] = Samples::columns(by_turns);
-    println!("a plain full list: {full}");
-    println!(
-        "start to Ready: {ready}, {:.2} times that; on a processor: {busy}",
-        ready.median() / full.median()
-    );
+    let [full, starts @ ..] = Samples::columns(by_turns);
+    println!("a plain full list: {full}\nfreshen, in {:.2} of that time", starts[0].median() / full.median());
+    print_starts(&starts);
 }
 
 fn plain(site: &Site) -> Plain {

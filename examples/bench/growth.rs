@@ -7,10 +7,9 @@ use std::{
 
 use crate::{
     Samples,
-    contender::{memory, start},
+    contender::{memory, print_starts, timed_start},
     site::{Load, Site, reader},
     support::*,
-    timed,
 };
 
 pub fn large(freshen: &Path) {
@@ -24,10 +23,12 @@ pub fn large(freshen: &Path) {
             deployments,
         });
         let mut operator = None;
-        let ready = Samples::take(3, |_| {
+        let starts = Samples::columns((0..3).map(|_| {
             operator = None;
-            timed(|| operator = Some(start(&site, freshen)))
-        });
+            let (started, seconds) = timed_start(&site, freshen);
+            operator = Some(started);
+            seconds
+        }));
         site.wait_until_quiet();
         let templates = site.watch_templates();
         let all = Samples::take(3, |_| {
@@ -35,7 +36,9 @@ pub fn large(freshen: &Path) {
             templates.wait_until_quiet();
             templates.after(deployments, || site.edit("configmaps/shared", "SHARED"))
         });
-        println!("{deployments} tracked\n  start to Ready: {ready}\n  one source, every Deployment: {all}");
+        println!("{deployments} tracked");
+        print_starts(&starts);
+        println!("  one source, every Deployment: {all}");
         println!("  peak memory: {:.1} MiB", memory(&operator.unwrap(), "VmHWM"));
     }
 }

@@ -92,6 +92,11 @@ impl Cluster {
         *api_server = start_api_server(&self.folder.path, &self.api_server_flags, &self.etcd).0;
     }
 
+    /// Measures the API server and etcd.
+    pub fn servers<T>(&self, measure: impl Fn(&Process) -> T) -> [T; 2] {
+        [measure(&self.api_server.lock().unwrap()), measure(&self.etcd)]
+    }
+
     /// An administrator's kubeconfig.
     pub fn kubeconfig(&self, namespace: &str) -> PathBuf {
         self.write_kubeconfig(self.admin["users"][0]["user"].clone(), namespace)
