@@ -74,7 +74,7 @@ pub struct Identity {
 
 impl From<&WorkloadId> for Identity {
     fn from(id: &WorkloadId) -> Identity {
-        let WorkloadId { namespace, kind, name } = id.clone();
+        let (namespace, kind, name) = (id.namespace.clone(), id.kind, id.name.clone());
         Identity { api_version: kind.api_version(), kind: kind.kind, namespace, name, target: id.to_string() }
     }
 }

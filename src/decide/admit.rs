@@ -206,11 +206,7 @@ mod tests {
         limit: usize,
         turns: &[(&str, u64)],
     ) -> Vec<String> {
-        let id = |namespace: &str, name: String| WorkloadId {
-            namespace: namespace.into(),
-            kind: &kinds::DEPLOYMENT,
-            name,
-        };
+        let id = |namespace: &str, name: String| WorkloadId::new(namespace, &kinds::DEPLOYMENT, &name);
         let claim = Claim {
             change: Digest::default(),
             since: Time::default(),
@@ -230,7 +226,7 @@ mod tests {
         let going = admit(&standings, true, limit, &turns)
             .into_iter()
             .filter(|(_, admission)| matches!(admission, Admission::Go(_)));
-        going.map(|(id, _)| id.namespace).collect()
+        going.map(|(id, _)| id.namespace.clone()).collect()
     }
 
     #[test]

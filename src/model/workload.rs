@@ -1,6 +1,6 @@
 //! A Deployment, StatefulSet or any other row of the table of kinds, reduced on arrival.
 
-use std::fmt;
+use std::{fmt, ops::Deref, sync::Arc};
 
 use serde_json::Value;
 
@@ -14,11 +14,29 @@ use super::{
     written,
 };
 
+/// Shared, since every index, queue and timer holds one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct WorkloadId {
+pub struct WorkloadId(Arc<Names>);
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Names {
     pub namespace: String,
     pub kind: &'static Kind,
     pub name: String,
+}
+
+impl WorkloadId {
+    pub fn new(namespace: &str, kind: &'static Kind, name: &str) -> WorkloadId {
+        WorkloadId(Arc::new(Names { namespace: namespace.into(), kind, name: name.into() }))
+    }
+}
+
+impl Deref for WorkloadId {
+    type Target = Names;
+
+    fn deref(&self) -> &Names {
+        &self.0
+    }
 }
 
 impl fmt::Display for WorkloadId {
@@ -83,7 +101,7 @@ impl Workload {
         let mut template_annotations = text_map(&template["metadata"]["annotations"], dialect::is_mentioned);
         let checksum = template_annotations.remove(written::CHECKSUM);
         Workload {
-            id: WorkloadId { namespace: metadata.namespace.clone(), kind, name: metadata.name.clone() },
+            id: WorkloadId::new(&metadata.namespace, kind, &metadata.name),
             uid: metadata.uid.clone(),
             version: metadata.version,
             deleting: metadata.deletion_timestamp.is_some(),
@@ -156,8 +174,7 @@ fn borrowed(kind: &Kind, Object { metadata, spec, status }: &Object) -> Option<B
     let reference = spec.get("workloadRef").filter(|_| *kind == kinds::ARGO_ROLLOUT)?;
     let kind =
         [&kinds::DEPLOYMENT, &kinds::REPLICA_SET].into_iter().find(|kind| reference["kind"] == kind.kind)?;
-    let id =
-        WorkloadId { namespace: metadata.namespace.clone(), kind, name: text(&reference["name"]).into() };
+    let id = WorkloadId::new(&metadata.namespace, kind, text(&reference["name"]));
     Some(Box::new((id, text(&status["workloadObservedGeneration"]).parse().unwrap_or_default())))
 }
 

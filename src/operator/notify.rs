@@ -136,7 +136,7 @@ mod tests {
 
     #[test]
     fn markup_stays_text_in_every_format() {
-        let workload = WorkloadId { namespace: "shop".into(), kind: &kinds::DEPLOYMENT, name: "web".into() };
+        let workload = WorkloadId::new("shop", &kinds::DEPLOYMENT, "web");
         let news = News::Warning(Concern::WriteFailed.with("_A_ <!channel> ``` &"));
         let payload = |format| {
             payload(

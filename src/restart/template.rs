@@ -76,7 +76,7 @@ impl Patch {
     }
 
     pub async fn send(&self, cluster: &Cluster) -> Result<Workload, Error> {
-        let WorkloadId { namespace, kind, name } = &self.workload;
+        let (namespace, kind, name) = (&self.workload.namespace, self.workload.kind, &self.workload.name);
         let (collection, mut body) = (Collection::workloads(kind).within(&**namespace), self.body.clone());
         if let Some((workload, key, value)) = self.in_place.as_deref() {
             body["spec"] =
