@@ -6,6 +6,7 @@ mod collection;
 mod connect;
 mod discovery;
 mod error;
+mod paging;
 mod reads;
 mod request;
 mod watch;

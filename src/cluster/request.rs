@@ -17,7 +17,7 @@ use super::{Cluster, Collection, Error, MANAGER};
 use crate::model::{Pod, Version, or_default};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-pub(super) const PAGE: u32 = 100;
+const PAGE: u32 = 100;
 
 type Built = Result<http::Request<Vec<u8>>, request::Error>;
 

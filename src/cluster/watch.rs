@@ -12,13 +12,15 @@ use kube::{
 use serde::Deserialize;
 use tokio::time::{sleep, timeout};
 
-use super::{Backoff, Cluster, Collection, Error, request::PAGE};
+use super::{Backoff, Cluster, Collection, Error, paging::paged};
 use crate::model::Object;
 
 /// A watch is opened anew this often, which bounds how long a silent one goes unnoticed.
 const WATCH_SECONDS: u32 = 50;
+/// As many as kubectl asks for. The server loads each object whole, whatever it sends.
+const PAGE_OF_METADATA: usize = 500;
 /// A page is parsed at once, and takes several times its size until it is reduced.
-const PAGE_OF_WHOLE_OBJECTS: u32 = 25;
+const PAGE_OF_WHOLE_OBJECTS: usize = 25;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A watch that has not failed for this long is working, even if it has nothing to tell.
 const PROBATION: Duration = Duration::from_secs(2);
@@ -65,16 +67,18 @@ impl Cluster {
         collection: &Collection,
         mut tell: impl AsyncFnMut(Watched<Object>),
     ) {
+        let client =
+            paged(self.client.clone(), if METADATA { PAGE_OF_METADATA } else { PAGE_OF_WHOLE_OBJECTS });
         let api: Api<Slim<METADATA>> = match &collection.namespace {
-            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &collection.resource),
-            None => Api::all_with(self.client.clone(), &collection.resource),
+            Some(namespace) => Api::namespaced_with(client, namespace, &collection.resource),
+            None => Api::all_with(client, &collection.resource),
         };
         let config = watcher::Config {
             label_selector: collection.labels.clone(),
             field_selector: collection.fields.clone(),
-            ..watcher::Config::default()
-                .page_size(if METADATA { PAGE } else { PAGE_OF_WHOLE_OBJECTS })
-                .timeout(WATCH_SECONDS)
+            // The client sets it.
+            page_size: None,
+            ..watcher::Config::default().timeout(WATCH_SECONDS)
         };
         let action = format!("watch {collection}");
         let start = || watcher(api.clone(), config.clone()).boxed();

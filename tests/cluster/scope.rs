@@ -81,3 +81,27 @@ fn with_configmaps_alone_no_secret_is_asked_for() {
     t.assert_started_with("web", "LEVEL", &["1", "2"]);
     assert!(operator.proxy.requests("*", "secrets").is_empty());
 }
+
+#[test]
+fn sources_with_large_annotations_are_listed_a_few_at_a_time_and_none_is_missed() {
+    let (t, filler) = (Scope::new(), "x".repeat(200_000));
+    let names = Vec::from_iter((0..12).map(|n| format!("dashboard-{n}")));
+    for name in &names {
+        t.create(
+            configmap(name, &[("KEY", "0")])
+                .annotation("kubectl.kubernetes.io/last-applied-configuration", &filler),
+        );
+    }
+    let operator = t.operator().start();
+    let pages = operator.proxy.requests("GET", "configmaps");
+    assert!(
+        pages.iter().filter(|page| page.query.contains("continue=")).count() >= 2,
+        "{} pages",
+        pages.len()
+    );
+
+    // A pattern finds only what the list has shown.
+    t.deploy_tracked(deployment("web").annotation("freshen.dev/watch", "configmap/dashboard-*"));
+    let record = t.get(WEB)["metadata"]["annotations"][RECORD].to_string();
+    assert!(names.iter().all(|name| record.contains(&format!("configmap/{name}\\\""))), "{record}");
+}
