@@ -15,8 +15,14 @@ use crate::{
 
 pub fn all(freshen: &Path) {
     post_render(freshen);
-    let site =
-        Site::start(&Load { namespaces: 1, secrets: 1000, configmaps: 1000, bytes: 1000, deployments: 1000 });
+    let site = Site::start(&Load {
+        namespaces: 1,
+        secrets: 1000,
+        configmaps: 1000,
+        bytes: 1000,
+        deployments: 1000,
+        applied: false,
+    });
     let mut command = site.cluster.command(freshen);
     let operator = Process::spawn(
         command.args(["run", "--listen=127.0.0.1:0"]).env("KUBECONFIG", &site.kubeconfig),

@@ -36,8 +36,15 @@ pub fn timed_start(site: &Site, freshen: &Path) -> (Process, [f64; 4]) {
     (operator, seconds)
 }
 
-pub fn print_starts([ready, own, api_server, etcd]: &[Samples; 4]) {
-    println!("  start to Ready: {ready}\n    busy: freshen {own}, the API server {api_server}, etcd {etcd}");
+/// The seconds that `work` returns, and those that the operator, the API server and etcd were busy.
+pub fn busy_during(site: &Site, operator: &Process, work: impl FnOnce() -> f64) -> [f64; 4] {
+    let (own, before) = (processor_time(operator), site.cluster.servers(processor_time));
+    let (took, after) = (work(), site.cluster.servers(processor_time));
+    [took, processor_time(operator) - own, after[0] - before[0], after[1] - before[1]]
+}
+
+pub fn print_busy(work: &str, [took, own, api_server, etcd]: &[Samples; 4]) {
+    println!("  {work}: {took}\n    busy: the operator {own}, the API server {api_server}, etcd {etcd}");
 }
 
 pub fn start_peer(site: &Site, command: &str) -> Process {
@@ -59,7 +66,7 @@ pub fn memory(process: &Process, field: &str) -> f64 {
 }
 
 /// The seconds that all threads of a process have spent on a processor, to the kernel's tick.
-pub fn processor_time(process: &Process) -> f64 {
+fn processor_time(process: &Process) -> f64 {
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
     let user_and_system = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
     user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0

@@ -4,14 +4,20 @@ use std::{path::Path, time::Duration};
 
 use crate::{
     Samples,
-    contender::{memory, print_starts, processor_time, start, start_peer, timed_start},
+    contender::{busy_during, memory, print_busy, start, start_peer, timed_start},
     site::{HOME, Load, Site, Templates},
     support::*,
     timed,
 };
 
-const FLEET: Load =
-    Load { namespaces: 190, secrets: 5900, configmaps: 3200, bytes: 23_000, deployments: 520 };
+pub const FLEET: Load = Load {
+    namespaces: 190,
+    secrets: 5900,
+    configmaps: 3200,
+    bytes: 23_000,
+    deployments: 520,
+    applied: false,
+};
 const EDITS: usize = 500;
 const RUNS: usize = 5;
 /// Peers limit their own rate of requests, so that one fan-out takes minutes.
@@ -59,17 +65,14 @@ fn ready(site: &Site, freshen: &Path) {
     });
     let [full, starts @ ..] = Samples::columns(by_turns);
     println!("a plain full list: {full}\nfreshen, in {:.2} of that time", starts[0].median() / full.median());
-    print_starts(&starts);
+    print_busy("start to Ready", &starts);
 }
 
 fn plain(site: &Site) -> Plain {
     let templates = site.watch_templates();
     templates.wait_until_quiet();
     let one = Samples::take(EDITS, |n| after_a_rest(&templates, || site.plain_patch(n)));
-    let all = Samples::take(RUNS, |_| {
-        templates.wait_until_quiet();
-        templates.after(FLEET.deployments, || site.each(FLEET.deployments, |n| site.plain_patch(n)))
-    });
+    let all = plain_fan_outs(site, &templates, FLEET.deployments, RUNS);
     println!(
         "one plain patch: {one}, p99 {:.1} ms\nall by a plain client: {all}",
         one.quantile(0.99) * 1000.0
@@ -118,7 +121,7 @@ fn wait_until_working(site: &Site, templates: &Templates) {
     }
 }
 
-fn measure(site: &Site, templates: Templates, operator: &Process, plain: &Plain, fan_outs: usize) {
+fn measure(site: &Site, templates: Templates, operator: &Process, plain: &Plain, runs: usize) {
     let edits = (0..EDITS).map(|n| {
         let mut edit = 0.0;
         let all = after_a_rest(&templates, || edit = timed(|| site.edit(&format!("configmaps/s{n}"), "KEY")));
@@ -131,16 +134,9 @@ fn measure(site: &Site, templates: Templates, operator: &Process, plain: &Plain,
             "  from {from} one edit to the patch: {one}, p99 {slowest:.1} ms; {median:.2} and {p99:.2} times plain"
         );
     }
-    let [all, busy] = Samples::columns((0..fan_outs).map(|_| {
-        templates.wait_until_quiet();
-        let before = processor_time(operator);
-        let took = templates.after(FLEET.deployments, || site.edit("configmaps/shared", "SHARED"));
-        [took, processor_time(operator) - before]
-    }));
-    println!(
-        "  one source, every Deployment: {all}, {:.2} times plain; on a processor: {busy}",
-        all.median() / plain.all.median()
-    );
+    let all = fan_outs(site, &templates, operator, FLEET.deployments, runs);
+    print_busy("one source, every Deployment", &all);
+    println!("    {:.2} times plain", all[0].median() / plain.all.median());
     // A new API server has no history, so every watch has to list again.
     drop(templates);
     site.cluster.restart_api_server();
@@ -150,4 +146,25 @@ fn measure(site: &Site, templates: Templates, operator: &Process, plain: &Plain,
         memory(operator, "VmHWM"),
         memory(operator, "RssFile")
     );
+}
+
+pub fn fan_outs(
+    site: &Site,
+    templates: &Templates,
+    operator: &Process,
+    readers: usize,
+    runs: usize,
+) -> [Samples; 4] {
+    Samples::columns((0..runs).map(|_| {
+        site.wait_until_quiet();
+        templates.wait_until_quiet();
+        busy_during(site, operator, || templates.after(readers, || site.edit("configmaps/shared", "SHARED")))
+    }))
+}
+
+pub fn plain_fan_outs(site: &Site, templates: &Templates, readers: usize, runs: usize) -> Samples {
+    Samples::take(runs, |_| {
+        templates.wait_until_quiet();
+        templates.after(readers, || site.each(readers, |n| site.plain_patch(n)))
+    })
 }

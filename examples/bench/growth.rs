@@ -1,4 +1,4 @@
-//! How freshen grows with the number of objects, and with time.
+//! How freshen grows with the number and size of objects, and with time.
 
 use std::{
     path::Path,
@@ -7,40 +7,60 @@ use std::{
 
 use crate::{
     Samples,
-    contender::{memory, print_starts, timed_start},
+    contender::{memory, print_busy, timed_start},
+    fleet::{FLEET, fan_outs, plain_fan_outs},
     site::{Load, Site, reader},
     support::*,
 };
 
+const RUNS: usize = 3;
+
 pub fn large(freshen: &Path) {
     for scale in [1, 10] {
         let deployments = 500 * scale;
-        let site = Site::start(&Load {
-            namespaces: 190 * scale,
-            secrets: 5900 * scale,
-            configmaps: 3200 * scale,
-            bytes: 100,
-            deployments,
-        });
-        let mut operator = None;
-        let starts = Samples::columns((0..3).map(|_| {
-            operator = None;
-            let (started, seconds) = timed_start(&site, freshen);
-            operator = Some(started);
-            seconds
-        }));
-        site.wait_until_quiet();
-        let templates = site.watch_templates();
-        let all = Samples::take(3, |_| {
-            site.wait_until_quiet();
-            templates.wait_until_quiet();
-            templates.after(deployments, || site.edit("configmaps/shared", "SHARED"))
-        });
         println!("{deployments} tracked");
-        print_starts(&starts);
-        println!("  one source, every Deployment: {all}");
-        println!("  peak memory: {:.1} MiB", memory(&operator.unwrap(), "VmHWM"));
+        start_and_fan_out(
+            freshen,
+            &Load {
+                namespaces: 190 * scale,
+                secrets: 5900 * scale,
+                configmaps: 3200 * scale,
+                bytes: 100,
+                deployments,
+                applied: false,
+            },
+        );
     }
+}
+
+pub fn applied(freshen: &Path) {
+    for (secrets, configmaps, bytes) in [(FLEET.secrets, FLEET.configmaps, FLEET.bytes), (520, 520, 180_000)]
+    {
+        println!("{} sources of {bytes} bytes", secrets + configmaps);
+        start_and_fan_out(freshen, &Load { secrets, configmaps, bytes, applied: true, ..FLEET });
+    }
+}
+
+fn start_and_fan_out(freshen: &Path, load: &Load) {
+    let (site, mut operator) = (Site::start(load), None);
+    let starts = Samples::columns((0..RUNS).map(|_| {
+        operator = None;
+        let (started, seconds) = timed_start(&site, freshen);
+        operator = Some(started);
+        seconds
+    }));
+    site.wait_until_quiet();
+    let templates = site.watch_templates();
+    print_busy("start to Ready", &starts);
+    let operator = operator.unwrap();
+    print_busy(
+        "one source, every Deployment",
+        &fan_outs(&site, &templates, &operator, load.deployments, RUNS),
+    );
+    site.wait_until_quiet();
+    println!("  peak memory: {:.1} MiB", memory(&operator, "VmHWM"));
+    drop(operator);
+    println!("  all by a plain client: {}", plain_fan_outs(&site, &templates, load.deployments, RUNS));
 }
 
 pub fn churn(freshen: &Path, minutes: u64) {

@@ -18,7 +18,7 @@ struct Args {
     /// The binary to measure
     freshen: PathBuf,
     /// The work to do
-    #[arg(long, value_delimiter = ',', default_value = "fleet,commands,large,churn", value_parser = ["fleet", "commands", "large", "churn"])]
+    #[arg(long, value_delimiter = ',', default_value = "fleet,commands,large,applied,churn", value_parser = ["fleet", "commands", "large", "applied", "churn"])]
     work: Vec<String>,
     /// The command of another operator, to do the fleet's work too. It gets KUBECONFIG
     #[arg(long)]
@@ -37,6 +37,7 @@ fn main() {
             "fleet" => fleet::run(&freshen, &args.peer),
             "commands" => commands::all(&freshen),
             "large" => growth::large(&freshen),
+            "applied" => growth::applied(&freshen),
             _ => growth::churn(&freshen, args.churn_minutes),
         }
     }

@@ -27,6 +27,8 @@ pub struct Load {
     pub configmaps: usize,
     pub bytes: usize,
     pub deployments: usize,
+    /// Whether each source repeats its data in an annotation, as after `kubectl apply`.
+    pub applied: bool,
 }
 
 impl Site {
@@ -57,11 +59,12 @@ impl Site {
         ] {
             site.each(count, |n| {
                 let namespace = if n < load.deployments { 0 } else { n % load.namespaces };
-                site.call(
-                    "POST",
-                    &format!("/api/v1/namespaces/n{namespace}/{plural}"),
-                    build(&format!("s{n}"), &[("KEY", "0"), ("FILLER", &filler)]).0,
-                );
+                let mut source = build(&format!("s{n}"), &[("KEY", "0"), ("FILLER", &filler)]);
+                if load.applied {
+                    let copy = source.0.to_string();
+                    source = source.annotation("kubectl.kubernetes.io/last-applied-configuration", &copy);
+                }
+                site.call("POST", &format!("/api/v1/namespaces/n{namespace}/{plural}"), source.0);
             });
         }
         site.call("POST", &format!("/api/v1{HOME}/configmaps"), configmap("shared", &[("SHARED", "0")]).0);
