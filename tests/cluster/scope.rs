@@ -37,6 +37,8 @@ fn a_selector_is_followed_live_and_excluded_namespaces_are_left_alone() {
 
     label(&later, json!(selected.namespace));
     later.wait_record(WEB);
+    // Coming into scope is opting in: the edit from before it restarts nothing.
+    later.assert_started_with("web", "LEVEL", &["1"]);
     later.edit(APP, "LEVEL", "3");
     later.assert_started_with("web", "LEVEL", &["1", "3"]);
     label(&later, Value::Null);

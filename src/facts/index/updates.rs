@@ -1,6 +1,6 @@
 //! Taking in what a watch or a list shows.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use crate::facts::{Sight, catalog::Listing, rotations::Mount, slot::Slot};
 use crate::model::{
@@ -12,6 +12,12 @@ use super::{Index, Namespace};
 
 impl Index {
     pub fn put_namespace(&mut self, metadata: Metadata) {
+        if !self.namespaces.contains_key(&metadata.name) {
+            // Tracking begins no earlier than the scope does. A new namespace is older than its workloads.
+            for slot in self.workloads.get_mut(&metadata.name).into_iter().flat_map(BTreeMap::values_mut) {
+                slot.memory.tracked_at = slot.memory.tracked_at.map(|at| at.max(metadata.version));
+            }
+        }
         if self.namespaces.get(&metadata.name).is_none_or(|before| before.annotations != metadata.annotations)
         {
             self.reconsider(&metadata.name);
