@@ -78,9 +78,10 @@ pub fn churn(freshen: &Path, minutes: u64) {
             // The namespace controller is slower than this loop.
             std::thread::sleep(Duration::from_secs(1));
         }
+        // The kernel may drop pages of the program's file, which would hide a leak in the total.
         println!(
-            "minute {minute}: {rounds} namespaces so far, {:.2} MiB resident",
-            memory(&operator, "VmRSS")
+            "minute {minute}: {rounds} namespaces so far, {:.2} MiB of heap and stack",
+            memory(&operator, "RssAnon")
         );
     }
 }
