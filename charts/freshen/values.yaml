@@ -157,6 +157,7 @@ securityContext:
 
 # --- Scheduling ---
 
+# The request covers 500 tracked workloads, and the limit is twice the peak with 5,000: see docs/performance.md.
 resources:
   requests:
     cpu: 10m
