@@ -77,6 +77,10 @@ impl Walk {
         self.random.next_u32() as usize % bound
     }
 
+    fn value(&self, source: &str) -> Option<String> {
+        self.rig.source(&source.parse().unwrap()).map(|found| found.values["KEY"].clone())
+    }
+
     fn step(&mut self, taken: bool) {
         // Mostly one source and two values, so that changes are often undone.
         let (source, subject, workload) = (
@@ -92,15 +96,16 @@ impl Walk {
         // While no one watches, a change that is undone is invisible, so there every value is new.
         let unique = format!("v{}", self.log.len());
         let value = if self.blind { &*unique } else { usual };
+        let before = self.value(source);
         let rig = &mut self.rig;
         let what = match choice {
             0..=4 | 22.. => {
-                self.changes += 1;
+                self.changes += usize::from(before.as_deref() != Some(value));
                 rig.edit(source, "KEY", value);
                 format!("set {source} to {value}")
             }
             5 if !self.blind => {
-                self.changes += 1;
+                self.changes += usize::from(before.is_some());
                 rig.delete(source);
                 format!("delete {source}")
             }
@@ -170,8 +175,8 @@ impl Walk {
     fn come_to_rest(&mut self) {
         self.resume();
         for source in SOURCES {
-            let state = self.rig.source(&source.parse().unwrap()).map(|found| found.values["KEY"].as_str());
-            if state == Some("crash") || state.is_none() && source != "configmap/c" {
+            let state = self.value(source);
+            if state.as_deref() == Some("crash") || state.is_none() && source != "configmap/c" {
                 self.changes += 1;
                 self.rig.edit(source, "KEY", "mended");
             }
