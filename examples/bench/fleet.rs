@@ -29,8 +29,14 @@ struct Plain {
     all: Samples,
 }
 
-pub fn run(freshen: &Path, peers: &[String]) {
+pub fn run(freshen: &Path, peers: &[String], annotations: &[(String, String)]) {
     let site = Site::start(&FLEET);
+    for (key, value) in annotations {
+        site.each(FLEET.deployments, |n| {
+            let patch = json!({"metadata": {"annotations": {key: value}}});
+            site.call("PATCH", &format!("/apis/apps/v1{HOME}/deployments/d{n}"), patch);
+        });
+    }
     // From here on the Deployments carry records, for the plain client as for freshen.
     let first = start(&site, freshen);
     site.wait_until_quiet();

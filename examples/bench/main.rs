@@ -23,9 +23,16 @@ struct Args {
     /// The command of another operator, to do the fleet's work too. It gets KUBECONFIG
     #[arg(long)]
     peer: Vec<String>,
+    /// An annotation that a peer needs on each Deployment. Reloader's and Wave's are there already
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value, requires = "peer")]
+    peer_annotation: Vec<(String, String)>,
     /// How long the churn lasts
     #[arg(long, default_value = "20")]
     churn_minutes: u64,
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
 }
 
 fn main() {
@@ -34,7 +41,7 @@ fn main() {
     for work in &args.work {
         println!("\n== {work}");
         match &**work {
-            "fleet" => fleet::run(&freshen, &args.peer),
+            "fleet" => fleet::run(&freshen, &args.peer, &args.peer_annotation),
             "commands" => commands::all(&freshen),
             "large" => growth::large(&freshen),
             "applied" => growth::applied(&freshen),
