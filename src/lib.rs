@@ -6,14 +6,16 @@
 mod cli;
 mod cluster;
 mod decide;
-mod facts;
+mod execute;
 mod helm;
+mod index;
 mod manifest;
 mod model;
 mod operator;
-mod restart;
+mod state;
+mod view;
 
-pub use restart::{RestartError, RestartEvent, RestartOptions, restart};
+pub use execute::{RestartError, RestartEvent, RestartOptions, restart};
 
 #[doc(hidden)]
 pub use cli::main;

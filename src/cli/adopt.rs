@@ -14,7 +14,7 @@ use super::{
 use crate::{
     cluster::Connection,
     helm::adopt::{Action, Helm, Mode, Plan, Request},
-    model::enumerate,
+    model::join_truncated,
 };
 
 /// Turn running objects into a Helm release, with no pod restarted and nothing deleted
@@ -109,7 +109,8 @@ impl Args {
             say("Nothing was written.");
             return exit(false);
         }
-        let protected = enumerate(plan.steps.iter().filter(|step| step.protect).map(|step| &step.address));
+        let protected =
+            join_truncated(plan.steps.iter().filter(|step| step.protect).map(|step| &step.address));
         if !protected.is_empty() {
             say(format_args!(
                 "helm.sh/resource-policy: keep goes on {protected}, so that helm rollback deletes nothing adopted."

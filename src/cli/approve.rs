@@ -8,11 +8,11 @@ use super::{
     connection::ClusterArgs,
     exit,
     output::{print, say},
-    selection::{Lookout, SelectionArgs, untracked},
+    selection::{ReportReader, SelectionArgs, untracked},
 };
 use crate::{
     cluster::Collection,
-    model::{Reason, Strategy, written},
+    model::{Reason, Strategy, annotation},
 };
 
 /// Let the pending change, and only that one, past a canary, halt, window, limit, undo or notify
@@ -28,10 +28,10 @@ impl Args {
     pub async fn run(self, cluster: &ClusterArgs) -> Outcome {
         self.selection.require("name a workload or a source, as in: freshen approve deployment/web")?;
         let (cluster, selection) = self.selection.open(cluster).await?;
-        let mut lookout = Lookout::new(&cluster, selection);
-        let judged = lookout.look().await?;
+        let mut reader = ReportReader::new(&cluster, selection);
+        let judged = reader.look().await?;
         if judged.is_empty() {
-            return Err(lookout.nothing_found().into());
+            return Err(reader.nothing_found().into());
         }
         let mut all_well = true;
         for it in &judged {
@@ -43,18 +43,18 @@ impl Args {
                 .change
                 .as_ref()
                 .zip(it.approval.as_ref())
-                .filter(|_| lookout.selection.admits(workload, changed));
+                .filter(|_| reader.selection.admits(workload, changed));
             let outcome = match (&it.status, pending) {
                 (None, _) => Err(untracked(it)),
                 (Some(status), _) if status.reason == Reason::SourceUnreadable => {
                     Err(format!("{id}: {}", status.message))
                 }
                 (_, None) => Ok("has no such change pending".to_owned()),
-                _ if it.policy.strategy == Strategy::Notify && !lookout.selection.names(workload) => {
+                _ if it.policy.strategy == Strategy::Notify && !reader.selection.names(workload) => {
                     Ok("is left out, as its strategy is notify".into())
                 }
                 (Some(status), Some((change, approval))) => {
-                    let patch = json!({"metadata": {"uid": workload.uid, "annotations": {written::APPROVED: approval}}});
+                    let patch = json!({"metadata": {"uid": workload.uid, "annotations": {annotation::APPROVED: approval}}});
                     let patched = cluster
                         .patch(&Collection::workloads(id.kind).within(&*id.namespace), &id.name, &patch)
                         .await;

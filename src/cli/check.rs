@@ -16,11 +16,9 @@ use super::{
 use crate::{
     cluster::{Cluster, Collection, allowed},
     decide::inherent_obstacle,
-    facts::{Condition, Judgement, Selection, Survey, Unmet},
-    model::{
-        Annotations, Budget, Metadata, Object, Pattern, Place, Scope, SourceKind, Taints, Workload, dialect,
-        text,
-    },
+    model::{Annotations, Metadata, Object, Pattern, Pdb, Place, Scope, SourceKind, Taints, dialect, text},
+    state::Workload,
+    view::{ClusterSnapshot, Condition, MissingInput, Selection, WorkloadReport},
 };
 
 /// Find misspelt, misplaced and unreadable annotations, and on a cluster missing sources
@@ -102,7 +100,7 @@ impl Args {
                         Scope::default().policy(&workload, &Annotations::new()).surge_on_drain == Some(true);
                     let budgets = || {
                         near.filter_map(|it| Object::deserialize(&it.value).ok())
-                            .map(|it| Budget::from(&it))
+                            .map(|it| Pdb::from(&it))
                             .collect::<Vec<_>>()
                     };
                     let surge = surges
@@ -139,7 +137,7 @@ async fn check_cluster(cluster: &Cluster, selection: Selection, whole: bool) -> 
     let selected = selection.read_with(cluster, inspect).await?;
     warn_of_refusals(&selected);
     let (mut faulty, labels) = (faulty.into_inner(), labels.into_inner());
-    for it in Survey::new(cluster).look(selected.workloads).await? {
+    for it in ClusterSnapshot::new(cluster).look(selected.workloads).await? {
         let mut findings = missing(&it);
         if let Some(labels) = labels.get(&it.workload.id).filter(|_| it.policy.surge_on_drain == Some(true)) {
             let budgets = allowed(cluster.budgets(&it.workload.id.namespace).await)?;
@@ -198,12 +196,14 @@ fn pod_labels(workload: &Workload, raw: &Value) -> BTreeMap<String, String> {
 }
 
 /// For a workload that has asked to surge.
-fn of_surge(workload: &Workload, labels: &BTreeMap<String, String>, budgets: &[Budget]) -> Option<String> {
+fn of_surge(workload: &Workload, labels: &BTreeMap<String, String>, budgets: &[Pdb]) -> Option<String> {
     let unguarded = budgets
         .iter()
         .all(|budget| !budget.covers(labels))
         .then_some("it has no PodDisruptionBudget, so eviction comes first; add one");
-    let why = inherent_obstacle(workload, Taints::CORDON).or(unguarded).filter(|_| workload.is_drained())?;
+    let why = inherent_obstacle(workload, Taints::CORDON)
+        .or(unguarded)
+        .filter(|_| workload.is_evicted_by_drain())?;
     Some(format!("freshen.dev/surge-on-drain cannot help: {why}"))
 }
 
@@ -220,19 +220,19 @@ fn of_other(raw: &Value, place: Option<Place>) -> Vec<String> {
         .collect()
 }
 
-fn missing(judgement: &Judgement) -> Vec<String> {
-    let unmet = judgement.unmet().map(|unmet| {
-        let fix = if matches!(unmet, Unmet::Source(_)) { "create it" } else { "add it" };
-        format!("{unmet}, so new pods cannot start: {fix}")
+fn missing(report: &WorkloadReport) -> Vec<String> {
+    let missing_inputs = report.missing_inputs().map(|missing_inputs| {
+        let fix = if matches!(missing_inputs, MissingInput::Source(_)) { "create it" } else { "add it" };
+        format!("{missing_inputs}, so new pods cannot start: {fix}")
     });
-    let watched = judgement.sources.iter().filter(|(name, condition)| {
+    let watched = report.sources.iter().filter(|(name, condition)| {
         **condition == Condition::Missing
-            && judgement.policy.watch.contains(&Pattern::Name((*name).clone()))
-            && judgement.workload.references.get(name).is_none_or(|reference| reference.is_optional())
+            && report.policy.watch.contains(&Pattern::Name((*name).clone()))
+            && report.workload.references.get(name).is_none_or(|reference| reference.is_optional())
     });
     let watched = watched
         .map(|(name, _)| format!("{name} is watched and does not exist: create it, or correct the name"));
-    unmet.chain(watched).filter(|_| judgement.status.is_some()).collect()
+    missing_inputs.chain(watched).filter(|_| report.status.is_some()).collect()
 }
 
 fn table(faulty: &[Faulty], all_namespaces: bool) -> String {

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cluster::Collection,
-    restart::{Drain, Fate, Resident},
+    execute::{Drain, DrainAction, NodePod},
 };
 
 /// Empty a node, surging the workloads whose budget blocks eviction or that have one replica
@@ -87,41 +87,41 @@ impl Args {
         };
         if self.dry_run != DryRun::None {
             let IgnoredAny = cluster.get(&Collection::nodes(), &self.node).await?;
-            let residents = drain.plan().await?;
-            print(&table(&residents))?;
-            return exit(forbidden(&residents).is_empty());
+            let node_pods = drain.plan().await?;
+            print(&table(&node_pods))?;
+            return exit(forbidden(&node_pods).is_empty());
         }
         drain.cordon().await?;
         print(&format!("node/{} cordoned\n", self.node))?;
-        let residents = drain.plan().await?;
-        match &forbidden(&residents)[..] {
-            [] => self.empty(&mut drain, residents).await,
+        let node_pods = drain.plan().await?;
+        match &forbidden(&node_pods)[..] {
+            [] => self.empty(&mut drain, node_pods).await,
             all => Err(format!("node/{} was not drained:\n  {}", self.node, all.join("\n  ")).into()),
         }
     }
 
-    async fn empty(&self, drain: &mut Drain<'_>, mut residents: Vec<Resident>) -> Outcome {
+    async fn empty(&self, drain: &mut Drain<'_>, mut node_pods: Vec<NodePod>) -> Outcome {
         let (began, mut shown) = (Instant::now(), BTreeMap::<String, (String, String)>::new());
         // As with kubectl, a pod that arrives later has tolerated the cordon, and is not chased.
-        let first: Vec<_> = residents
+        let first: Vec<_> = node_pods
             .iter()
-            .filter(|it| !matches!(it.fate, Fate::Ignored(_)))
+            .filter(|it| !matches!(it.action, DrainAction::Ignored(_)))
             .map(|it| it.pod.uid.clone())
             .collect();
         loop {
-            residents.retain(|it| first.contains(&it.pod.uid));
-            for (_, (pod, _)) in shown.extract_if(.., |uid, _| residents.iter().all(|it| it.pod.uid != *uid))
+            node_pods.retain(|it| first.contains(&it.pod.uid));
+            for (_, (pod, _)) in shown.extract_if(.., |uid, _| node_pods.iter().all(|it| it.pod.uid != *uid))
             {
                 print(&format!("{pod} is gone\n"))?;
             }
-            if residents.is_empty() {
+            if node_pods.is_empty() {
                 print(&format!("node/{} drained\n", self.node))?;
                 return exit(true);
             }
-            for resident in &residents {
-                let (action, why) = describe(&resident.fate);
-                let waiting = match drain.act(resident).await {
-                    Err(error) if error.is_lasting() => return Err(error.into()),
+            for node_pod in &node_pods {
+                let (action, why) = describe(&node_pod.action);
+                let waiting = match drain.act(node_pod).await {
+                    Err(error) if error.is_permanent() => return Err(error.into()),
                     outcome => outcome.unwrap_or_else(|error| Some(error.to_string())),
                 };
                 let line = [action.to_owned(), why]
@@ -131,10 +131,10 @@ impl Args {
                     .collect::<Vec<_>>()
                     .join(": ");
                 if shown
-                    .insert(resident.pod.uid.clone(), (target(resident), line.clone()))
+                    .insert(node_pod.pod.uid.clone(), (target(node_pod), line.clone()))
                     .is_none_or(|(_, before)| before != line)
                 {
-                    print(&format!("{}: {line}\n", target(resident)))?;
+                    print(&format!("{}: {line}\n", target(node_pod)))?;
                 }
             }
             if began.elapsed() >= self.timeout {
@@ -145,43 +145,43 @@ impl Args {
             }
             sleep((began.elapsed() / 20).clamp(Duration::from_millis(500), Duration::from_secs(5))).await;
             match drain.plan().await {
-                Ok(again) => residents = again,
-                Err(error) if error.is_lasting() => return Err(error.into()),
+                Ok(again) => node_pods = again,
+                Err(error) if error.is_permanent() => return Err(error.into()),
                 Err(error) => warn(error),
             }
         }
     }
 }
 
-fn target(resident: &Resident) -> String {
-    format!("pod/{} in {}", resident.pod.name, resident.namespace)
+fn target(node_pod: &NodePod) -> String {
+    format!("pod/{} in {}", node_pod.pod.name, node_pod.namespace)
 }
 
-fn forbidden(residents: &[Resident]) -> Vec<String> {
-    residents
+fn forbidden(node_pods: &[NodePod]) -> Vec<String> {
+    node_pods
         .iter()
-        .filter(|it| matches!(it.fate, Fate::Forbidden(_)))
-        .map(|it| format!("{}: {}", target(it), describe(&it.fate).1))
+        .filter(|it| matches!(it.action, DrainAction::Forbidden(_)))
+        .map(|it| format!("{}: {}", target(it), describe(&it.action).1))
         .collect()
 }
 
-fn describe(fate: &Fate) -> (&'static str, String) {
-    match fate {
-        Fate::Ignored(why) => ("ignore", (*why).into()),
-        Fate::Forbidden(why) => ("block", (*why).into()),
-        Fate::Going => ("terminating", String::new()),
-        Fate::Evict(why) => ("evict", why.clone().unwrap_or_default()),
-        Fate::Surge(workload) => ("surge", workload.id.to_string()),
-        Fate::Rolling(why) => ("wait for its rollout", why.clone().unwrap_or_default()),
-        Fate::Held(why) => ("leave", why.clone()),
+fn describe(action: &DrainAction) -> (&'static str, String) {
+    match action {
+        DrainAction::Ignored(why) => ("ignore", (*why).into()),
+        DrainAction::Forbidden(why) => ("block", (*why).into()),
+        DrainAction::Going => ("terminating", String::new()),
+        DrainAction::Evict(why) => ("evict", why.clone().unwrap_or_default()),
+        DrainAction::Surge(workload) => ("surge", workload.id.to_string()),
+        DrainAction::Rolling(why) => ("wait for its rollout", why.clone().unwrap_or_default()),
+        DrainAction::Held(why) => ("leave", why.clone()),
     }
 }
 
-fn table(residents: &[Resident]) -> String {
+fn table(node_pods: &[NodePod]) -> String {
     let mut table = Table::new(true, &["POD", "ACTION", "WHY"]);
-    for resident in residents {
-        let (action, why) = describe(&resident.fate);
-        table.row(&resident.namespace, &[&resident.pod.name, action, &why]);
+    for node_pod in node_pods {
+        let (action, why) = describe(&node_pod.action);
+        table.row(&node_pod.namespace, &[&node_pod.pod.name, action, &why]);
     }
     table.finish()
 }

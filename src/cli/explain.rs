@@ -10,14 +10,15 @@ use super::{
     connection::ClusterArgs,
     exit,
     output::{Identity, OutputArgs, Table},
-    selection::{Lookout, SelectionArgs},
+    selection::{ReportReader, SelectionArgs},
     usage,
 };
 use crate::{
-    facts::{Condition, Judgement},
     model::{
-        Annotations, Origin, Place, Reason, Renewal, SourceRef, State, Time, Workload, dialect, enumerate,
+        Annotations, Origin, Place, PodReplacement, Reason, SourceRef, State, Time, dialect, join_truncated,
     },
+    state::Workload,
+    view::{Condition, WorkloadReport},
 };
 
 /// Say why a workload is or is not tracked, what changed, and what holds it
@@ -89,10 +90,10 @@ impl Args {
             return Err(usage("name a workload, as in: freshen explain deployment/web"));
         }
         let (cluster, selection) = self.selection.open(cluster).await?;
-        let mut lookout = Lookout::new(&cluster, selection);
-        let all: Vec<_> = lookout.look().await?.iter().map(Explanation::new).collect();
+        let mut reader = ReportReader::new(&cluster, selection);
+        let all: Vec<_> = reader.look().await?.iter().map(Explanation::new).collect();
         if all.is_empty() {
-            return Err(lookout.nothing_found().into());
+            return Err(reader.nothing_found().into());
         }
         self.output.print(&all, || all.iter().map(Explanation::text).collect::<Vec<_>>().join("\n"))?;
         exit(true)
@@ -100,25 +101,25 @@ impl Args {
 }
 
 impl Explanation {
-    fn new(judgement: &Judgement) -> Explanation {
-        let status = judgement.status.as_ref();
-        let referenced = judgement.workload.references.iter().map(|reference| &reference.source);
-        let names: BTreeSet<_> = referenced.chain(judgement.sources.keys()).collect();
+    fn new(report: &WorkloadReport) -> Explanation {
+        let status = report.status.as_ref();
+        let referenced = report.workload.references.iter().map(|reference| &reference.source);
+        let names: BTreeSet<_> = referenced.chain(report.sources.keys()).collect();
         Explanation {
-            identity: Identity::from(&judgement.workload.id),
+            identity: Identity::from(&report.workload.id),
             tracked: status.is_some(),
-            because: because(judgement),
+            because: because(report),
             state: status.map(|status| status.state()),
             reason: status.map(|status| status.reason),
             message: status.map(|status| status.message.clone()),
             since: status.and_then(|status| status.since),
             until: status.and_then(|status| status.until),
-            sources: names.into_iter().map(|name| source(judgement, name)).collect(),
-            warnings: judgement
+            sources: names.into_iter().map(|name| source(report, name)).collect(),
+            warnings: report
                 .warnings
                 .iter()
                 .map(|warning| warning.message.clone())
-                .chain(misspelt(&judgement.workload))
+                .chain(misspelt(&report.workload))
                 .collect(),
         }
     }
@@ -143,10 +144,14 @@ impl Explanation {
         let mut table = Table::new(false, &["SOURCE", "KEY", "STATE", "USED AS"]);
         for source in &self.sources {
             if source.keys.iter().all(|key| key.state != source.state) {
-                table.row("", &[&source.target, "", &source.state.to_string(), &enumerate(&source.uses)]);
+                table
+                    .row("", &[&source.target, "", &source.state.to_string(), &join_truncated(&source.uses)]);
             }
             for key in &source.keys {
-                table.row("", &[&source.target, &key.name, &key.state.to_string(), &enumerate(&key.uses)]);
+                table.row(
+                    "",
+                    &[&source.target, &key.name, &key.state.to_string(), &join_truncated(&key.uses)],
+                );
             }
         }
         facts.finish() + "\n" + &table.finish()
@@ -162,15 +167,15 @@ fn misspelt(workload: &Workload) -> Vec<String> {
         .concat()
 }
 
-fn because(Judgement { workload, policy, status, .. }: &Judgement) -> String {
+fn because(WorkloadReport { workload, policy, status, .. }: &WorkloadReport) -> String {
     match (status, policy.opt_in, policy.opt_out) {
         (Some(_), Some(Origin::Annotation(key, place)), _) => format!("by {key} on {place}"),
         (Some(_), ..) if policy.scope.all => "by the operator's --all".into(),
         (Some(_), ..) => "as its record shows".into(),
         _ if workload.deleting => "as it is being deleted".into(),
-        _ if workload.is_part => "as it belongs to another workload: ask about that one".into(),
-        _ if workload.rollout.renewal == Renewal::Never => "as it is a bare Pod, which nothing would replace".into(),
-        _ if !workload.rollout.renewal.has_lasting_pods() && policy.opt_out.is_none() => "as its next pod reads the current values; with an opt-in, freshen.dev/strategy: rerun runs a Job or CronJob again".into(),
+        _ if workload.is_owned => "as it belongs to another workload: ask about that one".into(),
+        _ if workload.rollout.replacement == PodReplacement::Never => "as it is a bare Pod, which nothing would replace".into(),
+        _ if !workload.rollout.replacement.has_lasting_pods() && policy.opt_out.is_none() => "as its next pod reads the current values; with an opt-in, freshen.dev/strategy: rerun runs a Job or CronJob again".into(),
         (None, None, Some(Origin::Annotation(key, place))) => format!("by {key} on {place}"),
         _ => format!(
             "as nothing opts it in: kubectl annotate -n {} {} freshen.dev/auto=true",
@@ -179,8 +184,8 @@ fn because(Judgement { workload, policy, status, .. }: &Judgement) -> String {
     }
 }
 
-fn source(judgement: &Judgement, name: &SourceRef) -> Source {
-    let reference = judgement.workload.references.get(name);
+fn source(report: &WorkloadReport, name: &SourceRef) -> Source {
+    let reference = report.workload.references.get(name);
     let uses = |key: Option<&String>| {
         let seeing = reference.into_iter().flat_map(|reference| &reference.uses);
         let seeing =
@@ -188,10 +193,10 @@ fn source(judgement: &Judgement, name: &SourceRef) -> Source {
         let uses: BTreeSet<_> = seeing.map(|used| format!("{} in {}", used.via, used.container)).collect();
         if uses.is_empty() { vec!["watched".to_owned()] } else { uses.into_iter().collect() }
     };
-    let drift = judgement.change.iter().flat_map(|change| &change.drifts).find(|drift| drift.source == *name);
+    let drift = report.change.iter().flat_map(|change| &change.drifts).find(|drift| drift.source == *name);
     let changed = drift.and_then(|drift| drift.keys.as_deref()).unwrap_or_default();
     let key = |name: &String, state| Key { name: name.clone(), state, uses: uses(Some(name)) };
-    let (state, keys) = match judgement.sources.get(name) {
+    let (state, keys) = match report.sources.get(name) {
         None => (Finding::Untracked, Vec::new()),
         Some(Condition::Ignored) => (Finding::Ignored, Vec::new()),
         Some(Condition::Unreadable) => (Finding::Unreadable, Vec::new()),
@@ -204,7 +209,7 @@ fn source(judgement: &Judgement, name: &SourceRef) -> Source {
                 .iter()
                 .filter(|name| !keys.contains(name) && !lacking.contains(name))
                 .map(|name| key(name, Finding::Removed));
-            let named: BTreeSet<_> = judgement
+            let named: BTreeSet<_> = report
                 .policy
                 .ignore
                 .iter()

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::Failure;
-use crate::manifest::{self, Entry, MOST_BYTES};
+use crate::manifest::{self, Entry, MAX_BYTES};
 
 #[derive(clap::Args)]
 pub struct FileArgs {
@@ -21,21 +21,21 @@ pub struct FileArgs {
 }
 
 /// An object, and the file that it is from.
-pub struct Located {
+pub struct FileEntry {
     pub file: String,
     pub entry: Entry,
     /// A key that its document has twice.
     pub repeated: Option<String>,
 }
 
-impl Located {
+impl FileEntry {
     pub fn blame(&self, error: manifest::Error) -> Failure {
         format!("{}: {error}", self.file).into()
     }
 }
 
 impl FileArgs {
-    pub fn read(&self, namespace: &str) -> Result<Vec<Located>, Failure> {
+    pub fn read(&self, namespace: &str) -> Result<Vec<FileEntry>, Failure> {
         let mut paths = Vec::new();
         for path in &self.files {
             let before = paths.len();
@@ -78,7 +78,7 @@ impl FileArgs {
     }
 }
 
-fn read_file(path: &Path, file: &str, namespace: &str) -> Result<Vec<Located>, Failure> {
+fn read_file(path: &Path, file: &str, namespace: &str) -> Result<Vec<FileEntry>, Failure> {
     let text = read_text(path)?;
     let mut found = Vec::new();
     for document in manifest::documents(&text) {
@@ -86,7 +86,7 @@ fn read_file(path: &Path, file: &str, namespace: &str) -> Result<Vec<Located>, F
         let mut repeated =
             crate::model::dialect::is_mentioned(document.text).then(|| document.repeated_key()).flatten();
         let entries = manifest::entries(document, namespace)?;
-        found.extend(entries.into_iter().map(|entry| Located {
+        found.extend(entries.into_iter().map(|entry| FileEntry {
             file: file.into(),
             entry,
             repeated: repeated.take(),
@@ -104,9 +104,9 @@ pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     let input: Box<dyn Read> =
         if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
-    input.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > MOST_BYTES {
-        return Err(io::Error::other(format!("it is larger than the limit of {} MiB", MOST_BYTES >> 20)));
+    input.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_BYTES {
+        return Err(io::Error::other(format!("it is larger than the limit of {} MiB", MAX_BYTES >> 20)));
     }
     Ok(bytes)
 }

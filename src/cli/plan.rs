@@ -15,9 +15,9 @@ use super::{
 };
 use crate::{
     cluster::Collection,
-    facts::{Condition, Judgement, SUPPOSED, Selection, Survey},
     manifest::apply_over,
-    model::{Reason, SourceId, enumerate},
+    model::{Reason, SourceId, join_truncated},
+    view::{ClusterSnapshot, Condition, SUPPOSED, Selection, WorkloadReport},
 };
 
 /// Show which workloads would restart if these ConfigMaps and Secrets were applied
@@ -72,7 +72,7 @@ impl Args {
             warn_of_refusals(&selected);
             workloads.extend(selected.workloads);
         }
-        let mut survey = Survey::new(&cluster);
+        let mut survey = ClusterSnapshot::new(&cluster);
         let before = survey.look(workloads).await?;
         for (id, located) in &sources {
             let body = located.entry.source_body().map_err(|error| located.blame(error))?;
@@ -99,7 +99,7 @@ impl Args {
 }
 
 impl Effect {
-    fn new(before: &Judgement, after: &Judgement, applied: &[SourceId]) -> Option<Effect> {
+    fn new(before: &WorkloadReport, after: &WorkloadReport, applied: &[SourceId]) -> Option<Effect> {
         let status = after.status.as_ref()?;
         let drifts = after.change.iter().flat_map(|change| &change.drifts);
         let changes: Vec<_> = drifts
@@ -108,7 +108,7 @@ impl Effect {
             .collect();
         let own = applied.iter().map(|id| id.seen_from(&after.workload.id.namespace));
         let breaks = own.clone().any(|name| {
-            let lacks = |it: &Judgement| matches!(it.sources.get(&name), Some(Condition::Present { lacking, .. }) if !lacking.is_empty());
+            let lacks = |it: &WorkloadReport| matches!(it.sources.get(&name), Some(Condition::Present { lacking, .. }) if !lacking.is_empty());
             lacks(after) && !lacks(before)
         });
         let unknown =
@@ -133,7 +133,7 @@ fn table(effects: &[Effect], all_namespaces: bool) -> String {
     for effect in effects {
         let (result, cause) = match effect.held {
             Some(reason) => (format!("{} ({reason})", reason.state()), effect.message.clone()),
-            None => ("restart".into(), enumerate(effect.changes.iter().map(|changed| &changed.text))),
+            None => ("restart".into(), join_truncated(effect.changes.iter().map(|changed| &changed.text))),
         };
         table.row(&effect.identity.namespace, &[&effect.identity.target, &result, &cause]);
     }

@@ -11,8 +11,9 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, Error},
-    model::{Method, Pod, Workload, parse_duration},
-    restart::{ByHand, LeftAlone, RestartOptions},
+    execute::{LeftAlone, ManualRestart, RestartOptions},
+    model::{Pod, RestartMethod, parse_duration},
+    state::Workload,
 };
 
 /// Restart workloads now, one after another, each in the way proper to its kind
@@ -74,14 +75,15 @@ impl Args {
             };
             let tell = |what: &dyn std::fmt::Display| _ = print(&format!("{name}: {what}\n"));
             if self.abort {
-                tell(&if ByHand::abort(&cluster, workload).await? {
+                tell(&if ManualRestart::abort(&cluster, workload).await? {
                     "the restart is ended"
                 } else {
                     "no restart is in progress"
                 });
                 continue;
             }
-            match ByHand::new(&cluster, workload, &cluster.namespace_annotations(&id.namespace).await?) {
+            match ManualRestart::new(&cluster, workload, &cluster.namespace_annotations(&id.namespace).await?)
+            {
                 Err(left) => {
                     all_well &= matches!(left, LeftAlone::Needless(..));
                     say(left);
@@ -89,8 +91,10 @@ impl Args {
                 Ok(restart) if self.dry_run => {
                     let (kept, replaced) = pods(&cluster, workload).await?;
                     tell(&match restart.method {
-                        Method::Template => format!("would get a new template, replacing{replaced}{kept}"),
-                        Method::Rerun => "would be run again".into(),
+                        RestartMethod::Template => {
+                            format!("would get a new template, replacing{replaced}{kept}")
+                        }
+                        RestartMethod::Rerun => "would be run again".into(),
                         _ => format!("would be replaced pod by pod:{replaced}{kept}"),
                     });
                 }
@@ -106,10 +110,10 @@ impl Args {
 
 /// A remark on the pods that a partition keeps, if there are any, and the names of the others.
 async fn pods(cluster: &Cluster, workload: &Workload) -> Result<(String, String), Error> {
-    let lasting = workload.rollout.renewal.has_lasting_pods();
+    let lasting = workload.rollout.replacement.has_lasting_pods();
     let pods = if lasting { cluster.pods(workload, None).await? } else { Vec::new() };
     let (kept, replaced): (Vec<_>, _) =
-        pods.iter().filter(|pod| !pod.leaving).partition(|pod| workload.rollout.keeps(pod));
+        pods.iter().filter(|pod| !pod.terminating).partition(|pod| workload.rollout.keeps(pod));
     let names = |pods: &[&Pod]| pods.iter().map(|pod| format!(" pod/{}", pod.name)).collect::<String>();
     let remark =
         if kept.is_empty() { String::new() } else { format!("; its partition keeps{}", names(&kept)) };

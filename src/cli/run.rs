@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     decide::{Rate, Role, Rules},
-    model::{Kinds, Scope, SourceKind, Windows, dialect::Dialect, parse_duration},
-    operator::{self, Format, Namespaces, Options, Reach, Webhook},
+    model::{Kinds, MaintenanceWindows, Scope, SourceKind, dialect::Dialect, parse_duration},
+    operator::{self, Format, Namespaces, Options, WatchScope, Webhook},
 };
 
 /// Run the operator
@@ -70,7 +70,7 @@ pub struct Args {
 
     /// When restarts may begin, unless an annotation says otherwise, as in "Mon-Fri 02:00-04:00 Europe/Berlin"
     #[arg(long, env = "FRESHEN_WINDOW")]
-    window: Option<Windows>,
+    window: Option<MaintenanceWindows>,
 
     /// A rollout that makes no progress for this long has failed; 0s for never
     #[arg(long, env = "FRESHEN_ROLLOUT_TIMEOUT", default_value = "10m", value_name = "DURATION", value_parser = super::timeout)]
@@ -162,7 +162,7 @@ impl Args {
             without: Dialect::left_out_by(&self.dialects).map_err(|why| format!("--dialects: {why}"))?,
         };
         Ok(Options {
-            reach: Reach {
+            reach: WatchScope {
                 namespaces,
                 sources: SourceKind::TRACKED.into_iter().filter(|kind| scope.covers(*kind)).collect(),
                 kinds,

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     cluster::Cluster,
-    facts::{Judgement, Selected, Selection, Survey, Target},
     model::{Kinds, SourceKind, SourceRef},
+    view::{ClusterSnapshot, Selected, Selection, Target, WorkloadReport},
 };
 
 pub const BLANK_SELECTOR: &str = "a blank selector would match everything";
@@ -101,20 +101,25 @@ fn targets(words: &[String], kinds: &Kinds) -> Result<Vec<Target>, String> {
 }
 
 /// Looks at a selection, again and again if need be.
-pub struct Lookout<'a> {
-    cluster: &'a Cluster,
+pub struct ReportReader<'a> {
+    pub cluster: &'a Cluster,
     pub selection: Selection,
-    pub survey: Survey<'a>,
+    pub survey: ClusterSnapshot<'a>,
     warned: bool,
 }
 
-impl<'a> Lookout<'a> {
-    pub fn new(cluster: &'a Cluster, selection: Selection) -> Lookout<'a> {
-        Lookout { cluster, selection: selection.without_pods(), survey: Survey::new(cluster), warned: false }
+impl<'a> ReportReader<'a> {
+    pub fn new(cluster: &'a Cluster, selection: Selection) -> ReportReader<'a> {
+        ReportReader {
+            cluster,
+            selection: selection.without_pods(),
+            survey: ClusterSnapshot::new(cluster),
+            warned: false,
+        }
     }
 
     /// The selected workloads that are tracked, and any other that a target names.
-    pub async fn look(&mut self) -> Result<Vec<Judgement>, crate::cluster::Error> {
+    pub async fn look(&mut self) -> Result<Vec<WorkloadReport>, crate::cluster::Error> {
         let selected = self.selection.read(self.cluster).await?;
         if !std::mem::replace(&mut self.warned, true) {
             warn_of_refusals(&selected);
@@ -146,7 +151,7 @@ pub fn warn_of_refusals(selected: &Selected) {
     }
 }
 
-pub fn untracked(judgement: &Judgement) -> String {
-    let id = &judgement.workload.id;
+pub fn untracked(report: &WorkloadReport) -> String {
+    let id = &report.workload.id;
     format!("{id} is not tracked; freshen explain {id} -n {} says why", id.namespace)
 }

@@ -13,8 +13,9 @@ use super::{
     selection::{SelectionArgs, warn_of_refusals},
 };
 use crate::{
-    facts::{Selection, Target},
-    model::{Reference, SourceKind, View, Workload, enumerate},
+    model::{KeyFilter, Reference, SourceKind, join_truncated},
+    state::Workload,
+    view::{Selection, Target},
 };
 
 /// List what each workload reads, opted in or not, or who reads a source
@@ -55,7 +56,7 @@ impl From<&Reference> for Read {
         Read {
             kind: reference.source.kind.kind(),
             name: reference.source.name.clone(),
-            keys: if let View::Only(keys) = reference.view() { Some(keys) } else { None },
+            keys: if let KeyFilter::Only(keys) = reference.view() { Some(keys) } else { None },
             optional: reference.is_optional(),
             via: reference.uses.iter().map(|used| used.via.to_string()).collect(),
         }
@@ -108,13 +109,13 @@ impl Args {
                 let keys = match &read.keys {
                     None => "(all)".into(),
                     Some(keys) if self.output.is_wide() => Vec::from_iter(keys.clone()).join(", "),
-                    Some(keys) => enumerate(keys),
+                    Some(keys) => join_truncated(keys),
                 };
                 let source = format!("{}/{}", read.kind.to_ascii_lowercase(), read.name);
                 let optional = if read.optional { "yes" } else { "no" };
                 table.row(
                     &identity.namespace,
-                    &[&identity.target, &source, &keys, optional, &enumerate(&read.via)],
+                    &[&identity.target, &source, &keys, optional, &join_truncated(&read.via)],
                 );
             }
         }

@@ -9,13 +9,12 @@ use super::{
     connection::ClusterArgs,
     exit,
     output::{Format, Identity, OutputArgs, Table, age, print, say, warn},
-    selection::{Lookout, SelectionArgs, untracked},
+    selection::{ReportReader, SelectionArgs, untracked},
 };
 use crate::{
-    cluster::now,
     decide::Drift,
-    facts::Judgement,
-    model::{Reason, State, Time, enumerate},
+    model::{Reason, State, Time, join_truncated},
+    view::WorkloadReport,
 };
 
 /// Show which tracked workloads are fresh, and why the others are not
@@ -74,16 +73,16 @@ impl From<&Drift> for Changed {
 
 impl Row {
     /// None if the workload is not tracked.
-    pub fn new(judgement: &Judgement) -> Option<Row> {
-        let status = judgement.status.clone()?;
+    pub fn new(report: &WorkloadReport) -> Option<Row> {
+        let status = report.status.clone()?;
         Some(Row {
-            identity: Identity::from(&judgement.workload.id),
+            identity: Identity::from(&report.workload.id),
             state: status.state(),
             reason: status.reason,
             message: status.message,
             since: status.since,
             until: status.until,
-            changes: judgement.change.iter().flat_map(|change| &change.drifts).map(Changed::from).collect(),
+            changes: report.change.iter().flat_map(|change| &change.drifts).map(Changed::from).collect(),
         })
     }
 }
@@ -91,32 +90,32 @@ impl Row {
 impl Args {
     pub async fn run(self, cluster: &ClusterArgs) -> Outcome {
         let (cluster, selection) = self.selection.open(cluster).await?;
-        let mut lookout = Lookout::new(&cluster, selection);
+        let mut reader = ReportReader::new(&cluster, selection);
         let began = Instant::now();
-        let judged = lookout.look().await?;
+        let judged = reader.look().await?;
         let rows: Vec<_> = judged.iter().filter_map(Row::new).collect();
         judged.iter().filter(|it| it.status.is_none()).for_each(|it| say(untracked(it)));
         if judged.is_empty() {
-            say(lookout.nothing_found());
+            say(reader.nothing_found());
         }
-        if self.output.print(&rows, || self.table(&rows, true, now()))? && self.watch {
-            return self.follow(lookout, rows, began.elapsed()).await;
+        if self.output.print(&rows, || self.table(&rows, true, reader.cluster.now()))? && self.watch {
+            return self.follow(reader, rows, began.elapsed()).await;
         }
         let all_fresh = !rows.is_empty() && rows.iter().all(|row| row.state == State::Fresh);
         exit(rows.len() == judged.len() && (all_fresh || !self.check))
     }
 
-    async fn follow(&self, mut lookout: Lookout<'_>, mut shown: Vec<Row>, mut took: Duration) -> Outcome {
+    async fn follow(&self, mut reader: ReportReader<'_>, mut shown: Vec<Row>, mut took: Duration) -> Outcome {
         let mut failure = None;
         loop {
             // A large cluster is asked less often.
             tokio::time::sleep((took * 4).max(Duration::from_millis(500))).await;
             let began = Instant::now();
-            let looked = lookout.look().await;
+            let looked = reader.look().await;
             took = began.elapsed();
             let rows: Vec<_> = match looked {
                 Ok(judged) => judged.iter().filter_map(Row::new).collect(),
-                Err(error) if error.is_lasting() => return Err(error.into()),
+                Err(error) if error.is_permanent() => return Err(error.into()),
                 Err(error) => {
                     failure.replace(error.clone()).is_none().then(|| warn(error));
                     continue;
@@ -126,7 +125,10 @@ impl Args {
             let changed: Vec<_> = rows.iter().filter(|row| !shown.contains(row)).cloned().collect();
             if !changed.is_empty() {
                 print(if self.output.output == Some(Format::Yaml) { "---\n" } else { "" })?;
-                if !self.output.print(&changed, || self.table(&changed, shown.is_empty(), now()))? {
+                if !self
+                    .output
+                    .print(&changed, || self.table(&changed, shown.is_empty(), reader.cluster.now()))?
+                {
                     return exit(true);
                 }
             }
@@ -144,7 +146,7 @@ impl Args {
         for row in rows {
             let changed = match row.reason {
                 Reason::Restarting => row.message.clone(),
-                _ => enumerate(row.changes.iter().map(|changed| &changed.text)),
+                _ => join_truncated(row.changes.iter().map(|changed| &changed.text)),
             };
             let since = row.since.map(|since| age(since, now)).unwrap_or_default();
             let cells = [

@@ -9,12 +9,12 @@ use super::{
     connection::ClusterArgs,
     exit,
     output::{OutputArgs, Ticker, print},
-    selection::{Lookout, SelectionArgs, untracked},
+    selection::{ReportReader, SelectionArgs, untracked},
     status::Row,
 };
 use crate::{
-    facts::Judgement,
     model::{Reason, State, parse_duration},
+    view::WorkloadReport,
 };
 
 /// Wait until the pods run the current values
@@ -37,13 +37,13 @@ pub struct Args {
 impl Args {
     pub async fn run(self, cluster: &ClusterArgs) -> Outcome {
         let (cluster, selection) = self.selection.open(cluster).await?;
-        let mut lookout = Lookout::new(&cluster, selection);
+        let mut reader = ReportReader::new(&cluster, selection);
         let (deadline, ticker) = (Instant::now() + self.timeout, Ticker);
-        let (mut judged, mut took, mut trouble) = (lookout.look().await?, Duration::ZERO, None);
+        let (mut judged, mut took, mut trouble) = (reader.look().await?, Duration::ZERO, None);
         let mut shown = BTreeMap::new();
         let failure = loop {
             if judged.is_empty() {
-                return Err(lookout.nothing_found().into());
+                return Err(reader.nothing_found().into());
             }
             ticker.clear();
             for it in judged.iter().filter(|it| it.status.is_some() && self.output.is_for_people()) {
@@ -69,9 +69,9 @@ impl Args {
             }
             sleep_until(deadline.min(Instant::now() + (took * 4).max(Duration::from_millis(500)))).await;
             let began = Instant::now();
-            match timeout_at(deadline.max(began + Duration::from_secs(1)), lookout.look()).await {
+            match timeout_at(deadline.max(began + Duration::from_secs(1)), reader.look()).await {
                 Ok(Ok(again)) => (judged, trouble) = (again, None),
-                Ok(Err(error)) if error.is_lasting() => return Err(error.into()),
+                Ok(Err(error)) if error.is_permanent() => return Err(error.into()),
                 Ok(Err(error)) => trouble = Some(error),
                 Err(_) => {}
             }
@@ -84,22 +84,22 @@ impl Args {
 }
 
 /// Whether only a person can get it any further.
-fn is_hopeless(judgement: &Judgement) -> bool {
-    judgement.status.as_ref().is_none_or(|status| {
+fn is_hopeless(report: &WorkloadReport) -> bool {
+    report.status.as_ref().is_none_or(|status| {
         matches!(status.state(), State::Failed | State::Unknown)
             || matches!(status.reason, Reason::Undone | Reason::Halted)
-            || status.reason == Reason::UpToDate && judgement.workload.rollout.stalled
+            || status.reason == Reason::UpToDate && report.workload.rollout.controller_failed
     })
 }
 
-fn describe(judgement: &Judgement) -> String {
-    let (id, rollout) = (&judgement.workload.id, judgement.workload.rollout);
-    let Some(status) = &judgement.status else { return untracked(judgement) };
+fn describe(report: &WorkloadReport) -> String {
+    let (id, rollout) = (&report.workload.id, report.workload.rollout);
+    let Some(status) = &report.status else { return untracked(report) };
     let pods =
         format!("{} of {} pods updated, {} available", rollout.updated, rollout.desired, rollout.available);
     let what = match status.state() {
-        State::Fresh if judgement.has_landed() => "fresh".into(),
-        State::Fresh if rollout.stalled => {
+        State::Fresh if report.has_landed() => "fresh".into(),
+        State::Fresh if rollout.controller_failed => {
             format!("failed: its rollout passed its progress deadline ({pods})")
         }
         State::Fresh => format!("rolling ({pods})"),

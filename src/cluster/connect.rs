@@ -8,6 +8,9 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
+use super::Clock;
+use crate::model::Time;
+
 /// Which cluster to talk to.
 #[derive(Clone, Debug, Default)]
 pub struct Connection {
@@ -28,6 +31,7 @@ pub struct ConnectError {
 pub struct Cluster {
     pub(super) client: Client,
     pub(super) server: Arc<str>,
+    clock: Clock,
 }
 
 impl Cluster {
@@ -39,7 +43,17 @@ impl Cluster {
             .push((USER_AGENT, HeaderValue::from_static(concat!("freshen/", env!("CARGO_PKG_VERSION")))));
         let server = config.cluster_url.to_string().trim_end_matches('/').into();
         let client = Client::try_from(config).map_err(|error| error.to_string().replace('\n', " "))?;
-        Ok(Cluster { client, server })
+        Ok(Cluster::with_client(client, server, Clock::System))
+    }
+
+    /// Tests give a client that talks to a cluster in memory, and a simulated clock.
+    pub fn with_client(client: Client, server: Arc<str>, clock: Clock) -> Cluster {
+        Cluster { client, server, clock }
+    }
+
+    /// The current time. Layers that do no I/O are given this, and read no clock themselves.
+    pub fn now(&self) -> Time {
+        self.clock.now()
     }
 
     /// The namespace of the context, or in a pod that of the pod.

@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
 
 use super::{Cluster, Error};
-use crate::model::{Kind, Kinds, kinds::Standing};
+use crate::model::{Kind, Kinds, kinds::KindClass};
 
 impl Cluster {
     /// One row for each kind that is served. Built-in ones always are.
@@ -14,7 +14,7 @@ impl Cluster {
         let groups = self.groups().await?.groups;
         let offered: BTreeSet<_> =
             groups.iter().flat_map(|group| &group.versions).map(|version| &version.group_version).collect();
-        let custom = kinds.iter().filter(|kind| kind.standing == Standing::Custom).map(Kind::api_version);
+        let custom = kinds.iter().filter(|kind| kind.class == KindClass::Custom).map(Kind::api_version);
         let wanted: BTreeSet<_> = custom.filter(|version| offered.contains(version)).collect();
         let lists = try_join_all(wanted.iter().map(|version| self.resources(version))).await?;
         let is_served = |kind: &&Kind| {
@@ -22,7 +22,7 @@ impl Cluster {
                 .iter()
                 .filter(|list| list.group_version == kind.api_version())
                 .flat_map(|list| &list.resources);
-            kind.standing != Standing::Custom || resources.any(|resource| resource.name == kind.plural)
+            kind.class != KindClass::Custom || resources.any(|resource| resource.name == kind.plural)
         };
         let mut seen = BTreeSet::new();
         Ok(Kinds(kinds.iter().filter(is_served).filter(|kind| seen.insert(*kind)).collect()))

@@ -2,7 +2,7 @@
 
 use std::{error::Error as _, time::Duration};
 
-use crate::model::clip;
+use crate::model::truncate;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -29,7 +29,7 @@ impl Error {
     }
 
     /// Whether asking again would give the same answer.
-    pub fn is_lasting(&self) -> bool {
+    pub fn is_permanent(&self) -> bool {
         matches!(self.code(), Some(400..409 | 411..429))
     }
 
@@ -47,7 +47,7 @@ impl Error {
                 .iter()
                 .flat_map(|details| &details.causes)
                 .fold(message.into(), |all, cause| format!("{all} {}", cause.message)),
-            message => clip(message, 600).replace('\n', " "),
+            message => truncate(message, 600).replace('\n', " "),
         };
         Error::Refused {
             action: action.into(),

@@ -2,6 +2,7 @@
 //! here, and no error quotes a reply, which may hold Secret values.
 
 mod backoff;
+mod clock;
 mod collection;
 mod connect;
 mod discovery;
@@ -12,18 +13,12 @@ mod request;
 mod watch;
 
 pub use backoff::Backoff;
+pub use clock::Clock;
 pub use collection::Collection;
 pub use connect::{Cluster, ConnectError, Connection};
 pub use error::{Error, allowed, root_cause};
 pub use reads::Autoscaled;
-pub use watch::Watched;
-
-use crate::model::Time;
+pub use watch::WatchUpdate;
 
 /// The name under which freshen owns fields and reports Events.
 pub const MANAGER: &str = "freshen";
-
-/// The system clock, for the layers that are given the time.
-pub fn now() -> Time {
-    jiff::Timestamp::now().into()
-}

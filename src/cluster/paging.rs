@@ -18,7 +18,7 @@ const PAGE_BYTES: usize = 512 * 1024;
 /// Few, since the server loads a whole page even if it is then dropped.
 const FIRST_LIMIT: usize = 100;
 /// A page that runs past this is dropped, and asked for again with fewer objects.
-const MOST_BYTES: usize = 3 * PAGE_BYTES;
+const MAX_BYTES: usize = 3 * PAGE_BYTES;
 
 /// A client for one watcher, which sets the limit of each list to at most `most` objects.
 pub fn paged(client: Client, most: usize) -> Client {
@@ -44,7 +44,7 @@ impl Pager {
             *request.uri_mut() = format!("{}&limit={limit}", asked.uri).parse()?;
             let (head, body) = self.client.send(request).await?.into_parts();
             // One object is taken whatever its size. So is the list of a server that ignores limits.
-            let room = if limit == 1 { usize::MAX } else { MOST_BYTES };
+            let room = if limit == 1 { usize::MAX } else { MAX_BYTES };
             match Limited::new(body, room).collect().await {
                 Ok(page) => {
                     let page = page.to_bytes();
@@ -101,12 +101,12 @@ mod tests {
     #[tokio::test]
     async fn pages_shrink_for_a_run_of_large_objects_and_grow_again() {
         let (pages, requests) = list([vec![400; 700], vec![250_000; 40], vec![400; 5000]].concat()).await;
-        assert!(pages.iter().all(|bytes| *bytes <= MOST_BYTES), "{pages:?}");
+        assert!(pages.iter().all(|bytes| *bytes <= MAX_BYTES), "{pages:?}");
         assert!(requests < 50, "{requests} requests for {pages:?}");
     }
 
     #[tokio::test]
     async fn an_object_that_is_larger_than_a_page_comes_alone() {
-        assert_eq!(list(vec![2 * MOST_BYTES; 2]).await.0, [2 * MOST_BYTES; 2]);
+        assert_eq!(list(vec![2 * MAX_BYTES; 2]).await.0, [2 * MAX_BYTES; 2]);
     }
 }

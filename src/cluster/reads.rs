@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use super::{Cluster, Collection, Error, allowed};
-use crate::model::{
-    Annotations, Budget, Object, Pod, Record, SourceBody, SourceId, Surroundings, Version, Workload,
-    WorkloadId, items, kinds, record::Stored, text, written,
+use crate::{
+    model::{
+        Annotations, DrainConstraints, Object, Pdb, Pod, ResourceVersion, SourceBody, SourceId, WorkloadId,
+        annotation, items, kinds, text,
+    },
+    state::{Record, Workload, record::Stored},
 };
 
 /// The kinds and names of what the autoscalers of a namespace scale.
@@ -23,8 +26,8 @@ impl Cluster {
     pub async fn source(
         &self,
         id: &SourceId,
-        at: Option<Version>,
-    ) -> Result<(Version, Option<SourceBody>), Error> {
+        at: Option<ResourceVersion>,
+    ) -> Result<(ResourceVersion, Option<SourceBody>), Error> {
         let collection = Collection::sources(id.kind).within(&*id.namespace).named(&id.name);
         let mut found = None;
         let as_of = self.list(&collection, at, |body| found = Some(body)).await?;
@@ -45,7 +48,7 @@ impl Cluster {
             .labelled(&*workload.pods.selector);
         let mut records = Vec::new();
         let read = |object: Object| {
-            let annotation = object.metadata.annotations.get(written::RECORD);
+            let annotation = object.metadata.annotations.get(annotation::RECORD);
             records.extend(Stored::read(annotation.map(String::as_str), &workload.uid).record().cloned());
         };
         allowed(self.list_metadata(&collection, read).await)?;
@@ -60,15 +63,15 @@ impl Cluster {
         Ok(namespace.unwrap_or_default().metadata.annotations)
     }
 
-    pub async fn budgets(&self, namespace: &str) -> Result<Vec<Budget>, Error> {
+    pub async fn budgets(&self, namespace: &str) -> Result<Vec<Pdb>, Error> {
         let (all, mut budgets) =
             (Collection::new("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets"), Vec::new());
-        self.list(&all.within(namespace), None, |budget: Object| budgets.push(Budget::from(&budget)))
+        self.list(&all.within(namespace), None, |budget: Object| budgets.push(Pdb::from(&budget)))
             .await
             .map(|_| budgets)
     }
 
-    pub async fn surroundings(&self, namespace: &str) -> Result<Surroundings, Error> {
+    pub async fn surroundings(&self, namespace: &str) -> Result<DrainConstraints, Error> {
         let (all, mut exclusive_claims) =
             (Collection::new("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims"), Vec::new());
         let note = |claim: Object| {
@@ -76,7 +79,7 @@ impl Cluster {
             exclusive_claims.extend((!shared).then_some(claim.metadata.name));
         };
         self.list(&all.within(namespace), None, note).await?;
-        Ok(Surroundings { budgets: self.budgets(namespace).await?, exclusive_claims })
+        Ok(DrainConstraints { budgets: self.budgets(namespace).await?, exclusive_claims })
     }
 
     pub async fn autoscaled(&self, namespace: &str) -> Result<Autoscaled, Error> {
@@ -99,7 +102,7 @@ impl Cluster {
     }
 
     /// The pods that a workload owns.
-    pub async fn pods(&self, workload: &Workload, at: Option<Version>) -> Result<Vec<Pod>, Error> {
+    pub async fn pods(&self, workload: &Workload, at: Option<ResourceVersion>) -> Result<Vec<Pod>, Error> {
         let collection =
             Collection::pods().within(&*workload.id.namespace).labelled(&*workload.pods.selector);
         let mut pods = Vec::new();

@@ -14,7 +14,7 @@ use serde::{
 use serde_json::{Value, json};
 
 use super::{Cluster, Collection, Error, MANAGER};
-use crate::model::{Pod, Version, or_default};
+use crate::model::{Pod, ResourceVersion, or_default};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const PAGE: u32 = 100;
@@ -44,9 +44,9 @@ impl Cluster {
     pub async fn list<T: DeserializeOwned>(
         &self,
         collection: &Collection,
-        at: Option<Version>,
+        at: Option<ResourceVersion>,
         each: impl FnMut(T),
-    ) -> Result<Version, Error> {
+    ) -> Result<ResourceVersion, Error> {
         self.pages(collection, at, request::Request::list, each).await
     }
 
@@ -54,17 +54,17 @@ impl Cluster {
         &self,
         collection: &Collection,
         each: impl FnMut(T),
-    ) -> Result<Version, Error> {
+    ) -> Result<ResourceVersion, Error> {
         self.pages(collection, None, request::Request::list_metadata, each).await
     }
 
     async fn pages<T: DeserializeOwned>(
         &self,
         collection: &Collection,
-        at: Option<Version>,
+        at: Option<ResourceVersion>,
         list: fn(&request::Request, &ListParams) -> Built,
         mut each: impl FnMut(T),
-    ) -> Result<Version, Error> {
+    ) -> Result<ResourceVersion, Error> {
         let action = format!("list {collection}");
         let latest = ListParams {
             label_selector: collection.labels.clone(),
@@ -81,7 +81,7 @@ impl Cluster {
             Err(error) if exact.is_some() && matches!(error.code(), Some(410 | 504)) => page(&latest).await?,
             first => first?,
         };
-        let version = Version::parse(&next.metadata.resource_version);
+        let version = ResourceVersion::parse(&next.metadata.resource_version);
         loop {
             next.items.into_iter().for_each(&mut each);
             if next.metadata.r#continue.is_empty() {

@@ -26,7 +26,7 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 const PROBATION: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
-pub enum Watched<T> {
+pub enum WatchUpdate<T> {
     /// A list begins. Whatever it does not show before `Listed` is gone.
     Listing,
     Found(T),
@@ -35,37 +35,41 @@ pub enum Watched<T> {
     Deleted(T),
     Failed(Error),
     Recovered,
+    /// resourceVersions have gone back, so etcd was restored. A list follows.
+    #[expect(dead_code, reason = "no watch detects a restore yet")]
+    VersionsReset,
 }
 
-impl<T> Watched<T> {
-    pub fn map<U>(self, reduce: impl FnOnce(T) -> U) -> Watched<U> {
+impl<T> WatchUpdate<T> {
+    pub fn map<U>(self, reduce: impl FnOnce(T) -> U) -> WatchUpdate<U> {
         match self {
-            Watched::Listing => Watched::Listing,
-            Watched::Found(object) => Watched::Found(reduce(object)),
-            Watched::Listed => Watched::Listed,
-            Watched::Changed(object) => Watched::Changed(reduce(object)),
-            Watched::Deleted(object) => Watched::Deleted(reduce(object)),
-            Watched::Failed(error) => Watched::Failed(error),
-            Watched::Recovered => Watched::Recovered,
+            WatchUpdate::Listing => WatchUpdate::Listing,
+            WatchUpdate::Found(object) => WatchUpdate::Found(reduce(object)),
+            WatchUpdate::Listed => WatchUpdate::Listed,
+            WatchUpdate::Changed(object) => WatchUpdate::Changed(reduce(object)),
+            WatchUpdate::Deleted(object) => WatchUpdate::Deleted(reduce(object)),
+            WatchUpdate::Failed(error) => WatchUpdate::Failed(error),
+            WatchUpdate::Recovered => WatchUpdate::Recovered,
+            WatchUpdate::VersionsReset => WatchUpdate::VersionsReset,
         }
     }
 }
 
 impl Cluster {
     /// Tells of whole objects, for ever.
-    pub async fn watch(&self, collection: &Collection, tell: impl AsyncFnMut(Watched<Object>)) {
+    pub async fn watch(&self, collection: &Collection, tell: impl AsyncFnMut(WatchUpdate<Object>)) {
         self.watch_as::<false>(collection, tell).await;
     }
 
     /// Tells of objects without anything but their metadata, for ever.
-    pub async fn watch_metadata(&self, collection: &Collection, tell: impl AsyncFnMut(Watched<Object>)) {
+    pub async fn watch_metadata(&self, collection: &Collection, tell: impl AsyncFnMut(WatchUpdate<Object>)) {
         self.watch_as::<true>(collection, tell).await;
     }
 
     async fn watch_as<const METADATA: bool>(
         &self,
         collection: &Collection,
-        mut tell: impl AsyncFnMut(Watched<Object>),
+        mut tell: impl AsyncFnMut(WatchUpdate<Object>),
     ) {
         let client =
             paged(self.client.clone(), if METADATA { PAGE_OF_METADATA } else { PAGE_OF_WHOLE_OBJECTS });
@@ -92,7 +96,7 @@ impl Cluster {
                     let live = matches!(event, watcher::Event::Apply(_) | watcher::Event::Delete(_));
                     tell(event.into()).await;
                     if live && std::mem::take(&mut backoff).failures > 0 {
-                        tell(Watched::Recovered).await;
+                        tell(WatchUpdate::Recovered).await;
                     }
                     continue;
                 }
@@ -101,7 +105,7 @@ impl Cluster {
                 }
                 Err(_) => {
                     if std::mem::take(&mut backoff).failures > 0 {
-                        tell(Watched::Recovered).await;
+                        tell(WatchUpdate::Recovered).await;
                     }
                     continue;
                 }
@@ -111,7 +115,7 @@ impl Cluster {
             let pause = backoff.fail(error.retry_after());
             // A version that has expired is routine, and the list that follows mends it.
             if error.code() != Some(410) {
-                tell(Watched::Failed(error)).await;
+                tell(WatchUpdate::Failed(error)).await;
             }
             sleep(pause).await;
             if lost {
@@ -138,7 +142,7 @@ impl Cluster {
     ///
     /// A Role cannot allow a watch of the collection, however it is narrowed, but it can allow the
     /// older route that names the object. Where that is refused too, this comes down to polling.
-    pub async fn watch_namespace(&self, name: &str, mut tell: impl AsyncFnMut(Watched<Object>)) {
+    pub async fn watch_namespace(&self, name: &str, mut tell: impl AsyncFnMut(WatchUpdate<Object>)) {
         const POLL: Duration = Duration::from_secs(20);
         let route = kube::core::Request::new(format!("/api/v1/watch/namespaces/{name}"));
         let mut backoff = Backoff::default();
@@ -147,15 +151,15 @@ impl Cluster {
             match self.get::<Object>(&Collection::namespaces(), name).await {
                 Ok(namespace) => {
                     known = namespace.metadata.version;
-                    tell(Watched::Found(namespace)).await;
-                    tell(Watched::Listed).await;
+                    tell(WatchUpdate::Found(namespace)).await;
+                    tell(WatchUpdate::Listed).await;
                     if std::mem::take(&mut backoff).failures > 0 {
-                        tell(Watched::Recovered).await;
+                        tell(WatchUpdate::Recovered).await;
                     }
                 }
                 Err(error) => {
                     let pause = backoff.fail(error.retry_after());
-                    tell(Watched::Failed(error)).await;
+                    tell(WatchUpdate::Failed(error)).await;
                     sleep(pause).await;
                     continue;
                 }
@@ -172,7 +176,7 @@ impl Cluster {
                     };
                     if slim.object.metadata.version > known {
                         known = slim.object.metadata.version;
-                        tell(Watched::Changed(slim.object)).await;
+                        tell(WatchUpdate::Changed(slim.object)).await;
                     }
                 }
                 Some(())
@@ -204,14 +208,14 @@ impl<const METADATA: bool> From<Object> for Slim<METADATA> {
     }
 }
 
-impl<const METADATA: bool> From<watcher::Event<Slim<METADATA>>> for Watched<Object> {
+impl<const METADATA: bool> From<watcher::Event<Slim<METADATA>>> for WatchUpdate<Object> {
     fn from(event: watcher::Event<Slim<METADATA>>) -> Self {
         match event {
-            watcher::Event::Init => Watched::Listing,
-            watcher::Event::InitApply(slim) => Watched::Found(slim.object),
-            watcher::Event::InitDone => Watched::Listed,
-            watcher::Event::Apply(slim) => Watched::Changed(slim.object),
-            watcher::Event::Delete(slim) => Watched::Deleted(slim.object),
+            watcher::Event::Init => WatchUpdate::Listing,
+            watcher::Event::InitApply(slim) => WatchUpdate::Found(slim.object),
+            watcher::Event::InitDone => WatchUpdate::Listed,
+            watcher::Event::Apply(slim) => WatchUpdate::Changed(slim.object),
+            watcher::Event::Delete(slim) => WatchUpdate::Deleted(slim.object),
         }
     }
 }

@@ -5,34 +5,37 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::{Memory, Phase};
-use crate::model::{Digest, Handover, SourceId, SourceRef, Stage, Time, Trial, Tried, Workload, WorkloadId};
+use crate::{
+    model::{Digest, RolloutStrategy, SourceId, SourceRef, Time, WorkloadId},
+    state::{CanaryKeys, CanaryStage, CanaryState, Workload},
+};
 
 /// What one workload means for the others.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Standing {
     /// Its restart is in progress, and takes a slot.
     pub rolling: bool,
-    pub trial: Option<Trial>,
-    pub claim: Option<Claim>,
-    pub admission: Option<Admission>,
+    pub trial: Option<CanaryState>,
+    pub claim: Option<RolloutRequest>,
+    pub admission: Option<ScheduleDecision>,
 }
 
 /// A restart that is due, and that the workload's own gates have let through.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Claim {
+pub struct RolloutRequest {
     pub change: Digest,
     pub since: Time,
-    pub shared_keys: Tried,
+    pub shared_keys: CanaryKeys,
     /// Approved, or a repair: it waits for no canary, and gets the next slot.
     pub urgent: bool,
     /// How good a canary it would be, the least the best. None if it is not healthy.
-    pub fitness: Option<(Handover, u32)>,
+    pub fitness: Option<(RolloutStrategy, u32)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Admission {
+pub enum ScheduleDecision {
     /// As the canary for these keys, if there are any.
-    Go(Tried),
+    Go(CanaryKeys),
     AwaitSlot,
     AwaitCanary(WorkloadId),
     AwaitRetry(WorkloadId),
@@ -51,28 +54,28 @@ impl Standing {
         let rolling = going
             && memory.restart != Phase::Finished
             && !rollout.is_complete()
-            && rollout.brake.is_none()
-            && !rollout.silent
+            && rollout.pause.is_none()
+            && !rollout.never_observed
             && workload.progress.as_ref().is_none_or(|run| run.blocked.is_none());
         let rolling = rolling
-            || memory.surging != Some(false) && workload.departure.is_some() && !rollout.is_replaced();
+            || memory.surging != Some(false) && workload.moved_from.is_some() && !rollout.is_replaced();
         Standing { rolling, trial: record.and_then(|record| record.trial.clone()), ..Standing::default() }
     }
 
     pub fn is_waiting(&self) -> bool {
-        self.claim.is_some() && !matches!(self.admission, Some(Admission::Go(_)))
+        self.claim.is_some() && !matches!(self.admission, Some(ScheduleDecision::Go(_)))
     }
 
     /// The slot is taken before the patch is sent.
     pub fn has_slot(&self) -> bool {
-        self.rolling || matches!(self.admission, Some(Admission::Go(_)))
+        self.rolling || matches!(self.admission, Some(ScheduleDecision::Go(_)))
     }
 }
 
 /// The keys that are on trial, and the values that have passed.
 #[derive(Default)]
 struct Trials<'a> {
-    open: BTreeMap<SourceId, Vec<(&'a str, Digest, &'a WorkloadId, Stage)>>,
+    open: BTreeMap<SourceId, Vec<(&'a str, Digest, &'a WorkloadId, CanaryStage)>>,
     passed: BTreeSet<(SourceId, &'a str, Digest)>,
 }
 
@@ -81,12 +84,12 @@ impl<'a> Trials<'a> {
         &mut self,
         canary: &'a WorkloadId,
         keys: impl Iterator<Item = (&'a SourceRef, &'a str, Digest)>,
-        stage: Stage,
+        stage: CanaryStage,
     ) {
         for (source, key, digest) in keys {
             let source = source.resolve(&canary.namespace);
             match stage {
-                Stage::Passed => _ = self.passed.insert((source, key, digest)),
+                CanaryStage::Passed => _ = self.passed.insert((source, key, digest)),
                 _ => self.open.entry(source).or_default().push((key, digest, canary, stage)),
             }
         }
@@ -97,26 +100,26 @@ impl<'a> Trials<'a> {
     }
 
     /// A trial holds its keys whatever their values are by now.
-    fn holding(&self, id: &WorkloadId, keys: &Tried) -> Option<Admission> {
+    fn holding(&self, id: &WorkloadId, keys: &CanaryKeys) -> Option<ScheduleDecision> {
         let trials = keys.iter().flat_map(|(source, key, digest)| {
             let open = self.open.get(&source.resolve(&id.namespace)).into_iter().flatten();
             let on_key = open.filter(move |(tried, _, canary, _)| {
-                *canary != id && (*tried == key || [*tried, key].contains(&Tried::WHOLE))
+                *canary != id && (*tried == key || [*tried, key].contains(&CanaryKeys::WHOLE))
             });
             let binding = on_key.filter(move |(.., stage)| {
-                *stage != Stage::Running || !self.has_passed(id, source, key, digest)
+                *stage != CanaryStage::Running || !self.has_passed(id, source, key, digest)
             });
             binding.map(move |(tried, value, canary, stage)| {
                 // The canary has yet to get round to a new value.
-                let outdated = *stage == Stage::Failed && *tried == key && *value != digest;
-                (source, *canary, if outdated { Stage::Retrying } else { *stage })
+                let outdated = *stage == CanaryStage::Failed && *tried == key && *value != digest;
+                (source, *canary, if outdated { CanaryStage::Retrying } else { *stage })
             })
         });
-        trials.min_by_key(|(.., stage)| (*stage != Stage::Failed, *stage == Stage::Running)).map(
+        trials.min_by_key(|(.., stage)| (*stage != CanaryStage::Failed, *stage == CanaryStage::Running)).map(
             |(source, canary, stage)| match stage {
-                Stage::Running => Admission::AwaitCanary(canary.clone()),
-                Stage::Retrying => Admission::AwaitRetry(canary.clone()),
-                _ => Admission::Halted { canary: canary.clone(), source: source.clone() },
+                CanaryStage::Running => ScheduleDecision::AwaitCanary(canary.clone()),
+                CanaryStage::Retrying => ScheduleDecision::AwaitRetry(canary.clone()),
+                _ => ScheduleDecision::Halted { canary: canary.clone(), source: source.clone() },
             },
         )
     }
@@ -128,16 +131,16 @@ pub fn admit(
     trials_are_known: bool,
     max_concurrent: usize,
     turns: &BTreeMap<String, u64>,
-) -> Vec<(WorkloadId, Admission)> {
+) -> Vec<(WorkloadId, ScheduleDecision)> {
     let (mut trials, mut claims, mut rolling) =
         (Trials::default(), Vec::new(), BTreeMap::<&str, usize>::new());
     for (id, standing) in standings {
-        if let Some(Trial { stage, keys }) = &standing.trial {
-            let about_to_retry = *stage == Stage::Failed && standing.claim.is_some();
-            trials.add(id, keys.iter(), if about_to_retry { Stage::Retrying } else { *stage });
+        if let Some(CanaryState { stage, keys }) = &standing.trial {
+            let about_to_retry = *stage == CanaryStage::Failed && standing.claim.is_some();
+            trials.add(id, keys.iter(), if about_to_retry { CanaryStage::Retrying } else { *stage });
         }
         match (&standing.admission, &standing.claim) {
-            (Some(Admission::Go(keys)), _) => trials.add(id, keys.iter(), Stage::Running),
+            (Some(ScheduleDecision::Go(keys)), _) => trials.add(id, keys.iter(), CanaryStage::Running),
             (_, Some(claim)) => claims.push((id, claim, standing)),
             _ => {}
         }
@@ -163,7 +166,7 @@ pub fn admit(
             .shared_keys
             .iter()
             .filter(|(source, key, _)| keys.0.get(source).is_some_and(|keys| keys.contains_key(*key)));
-        trials.add(id, tried, Stage::Running);
+        trials.add(id, tried, CanaryStage::Running);
         ready.push((id, claim, standing.rolling, keys));
     }
 
@@ -188,7 +191,10 @@ pub fn admit(
             free -= 1;
             *rolling.entry(namespace).or_default() += 1;
         }
-        answers.push((id.clone(), if admitted { Admission::Go(keys) } else { Admission::AwaitSlot }));
+        answers.push((
+            id.clone(),
+            if admitted { ScheduleDecision::Go(keys) } else { ScheduleDecision::AwaitSlot },
+        ));
         order
             .extend(queue.front().map(|(_, claim, ..)| (rank(namespace, claim.urgent, &rolling), namespace)));
     }
@@ -207,10 +213,10 @@ mod tests {
         turns: &[(&str, u64)],
     ) -> Vec<String> {
         let id = |namespace: &str, name: String| WorkloadId::new(namespace, &kinds::DEPLOYMENT, &name);
-        let claim = Claim {
+        let claim = RolloutRequest {
             change: Digest::default(),
             since: Time::default(),
-            shared_keys: Tried::default(),
+            shared_keys: CanaryKeys::default(),
             urgent: false,
             fitness: None,
         };
@@ -225,7 +231,7 @@ mod tests {
         let turns = turns.iter().map(|(namespace, turn)| (namespace.to_string(), *turn)).collect();
         let going = admit(&standings, true, limit, &turns)
             .into_iter()
-            .filter(|(_, admission)| matches!(admission, Admission::Go(_)));
+            .filter(|(_, admission)| matches!(admission, ScheduleDecision::Go(_)));
         going.map(|(id, _)| id.namespace.clone()).collect()
     }
 

@@ -2,9 +2,12 @@
 //! pods are taken to have whatever a key held when it began to count.
 
 use super::{Facts, Need, Snapshot, Source};
-use crate::model::{
-    Digest, Record, SourceRef, View,
-    record::{Entries, Entry, MOST_PARKED, Values},
+use crate::{
+    model::{Digest, KeyFilter, SourceRef},
+    state::{
+        Record,
+        record::{Entries, Entry, MAX_PARKED, Values},
+    },
 };
 
 pub fn align(facts: &Facts, record: &mut Record) -> Result<(), Need> {
@@ -14,9 +17,9 @@ pub fn align(facts: &Facts, record: &mut Record) -> Result<(), Need> {
     let redeployed = record.references.is_some() && record.references != references;
     let mut sources = Entries::new();
     for (name, source) in &facts.sources {
-        let appeared = same_patterns && source.reference.is_none() && facts.policy.catches(name);
+        let appeared = same_patterns && source.reference.is_none() && facts.policy.matches_pattern(name);
         let unknown = if appeared {
-            Entry { values: Values::of(None, &View::ALL), ..Entry::NOTHING }
+            Entry { values: Values::of(None, &KeyFilter::ALL), ..Entry::NOTHING }
         } else {
             Entry::NOTHING
         };
@@ -31,7 +34,7 @@ pub fn align(facts: &Facts, record: &mut Record) -> Result<(), Need> {
         sources.insert(name.clone(), fit(facts, name, source, expand(source, entry), unwatched)?);
     }
     // Without an entry, a source that stops being ignored would look as if it had just appeared.
-    let ignored = facts.ignored.iter().filter(|name| facts.policy.catches(name));
+    let ignored = facts.ignored.iter().filter(|name| facts.policy.matches_pattern(name));
     sources.extend(ignored.map(|name| (name.clone(), Entry::NOTHING)));
     let before = std::mem::replace(&mut record.sources, sources);
     if facts.workload.rollout.is_replaced() {
@@ -51,13 +54,13 @@ fn park(record: &mut Record, before: Entries) {
             Values::Keys { view, .. } => now.is_none_or(|now| !covers(now, view)),
             Values::Sum { .. } => now.is_none(),
         };
-        if narrowed && record.parked.len() < MOST_PARKED {
+        if narrowed && record.parked.len() < MAX_PARKED {
             record.parked.entry(name).or_insert(entry);
         }
     }
 }
 
-fn covers(entry: &Entry, wanted: &View) -> bool {
+fn covers(entry: &Entry, wanted: &KeyFilter) -> bool {
     !matches!(&entry.values, Values::Keys { view, .. } if view.intersect(wanted) != *wanted)
 }
 

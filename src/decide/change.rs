@@ -3,9 +3,12 @@
 use std::{fmt, time::Duration};
 
 use super::{Burst, Facts, Need, Snapshot, Source};
-use crate::model::{
-    Digest, Pod, Record, SourceRef, Time, Version, enumerate,
-    record::{Entries, Entry, Onset, Pending, Values},
+use crate::{
+    model::{Digest, Pod, ResourceVersion, SourceRef, Time, join_truncated},
+    state::{
+        Record,
+        record::{Entries, Entry, FirstObserved, Pending, Values},
+    },
 };
 
 /// Pods report their starts in whole seconds, by another clock, and a little late.
@@ -19,11 +22,11 @@ pub struct Drift {
     pub source: SourceRef,
     /// None if it is back at the recorded values; empty if it is not known which keys differ.
     pub keys: Option<Vec<String>>,
-    pub onset: Onset,
+    pub onset: FirstObserved,
     /// When it took its current values.
-    pub last: Onset,
+    pub last: FirstObserved,
     /// Up to this version, it is known to have had the recorded values.
-    unchanged_until: Version,
+    unchanged_until: ResourceVersion,
     gone: bool,
 }
 
@@ -65,7 +68,7 @@ impl fmt::Display for Drift {
             None => write!(f, "{} (changed and changed back)", self.source),
             Some(_) if self.gone => write!(f, "{} (deleted)", self.source),
             Some(keys) if keys.is_empty() => write!(f, "{}", self.source),
-            Some(keys) => write!(f, "{} ({})", self.source, enumerate(keys)),
+            Some(keys) => write!(f, "{} ({})", self.source, join_truncated(keys)),
         }
     }
 }
@@ -74,7 +77,7 @@ impl fmt::Display for Drift {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
     pub drifts: Vec<Drift>,
-    pub onset: Onset,
+    pub onset: FirstObserved,
     pub digest: Digest,
 }
 
@@ -93,17 +96,21 @@ impl Change {
         let onset = drifts.iter().map(|drift| drift.onset).min_by_key(|onset| onset.version)?;
         let unseen = drifts.iter().any(|drift| drift.onset.unseen);
         let at = drifts.iter().map(|drift| drift.onset.at).min()?;
-        Some(Change { drifts, onset: Onset { unseen, at, ..onset }, digest: digest(facts, &record.sources) })
+        Some(Change {
+            drifts,
+            onset: FirstObserved { unseen, at, ..onset },
+            digest: digest(facts, &record.sources),
+        })
     }
 
     /// The last edit that is part of it.
-    pub fn last(&self) -> Onset {
+    pub fn last(&self) -> FirstObserved {
         self.drifts.iter().map(|drift| drift.last).max_by_key(|last| last.version).unwrap_or(self.onset)
     }
 
     pub fn pending(&self, before: Option<Pending>) -> Pending {
         // A pod may have started on other values in between, even if the digest is the same again.
-        let edited_since = |version: Version| {
+        let edited_since = |version: ResourceVersion| {
             self.drifts.iter().any(|drift| !drift.last.unseen && drift.last.version > version)
         };
         let earlier = before.and_then(|pending| pending.earlier);
@@ -160,7 +167,7 @@ impl Change {
 
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&enumerate(&self.drifts))
+        f.write_str(&join_truncated(&self.drifts))
     }
 }
 

@@ -4,10 +4,15 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{Change, Deploy, Facts, Need, Phase};
-use crate::model::{
-    Cohort, Pod, Record, Stage, Version,
-    kinds::{self, Standing},
-    record::{Cause, Earlier, Entry, Pending, Restart, Stored},
+use crate::{
+    model::{
+        Pod, PodSet, ResourceVersion,
+        kinds::{self, KindClass},
+    },
+    state::{
+        CanaryStage, Record,
+        record::{Cause, Earlier, Entry, Pending, Restart, Stored},
+    },
 };
 
 /// One `kubectl apply` may write the workload first and its source just after.
@@ -50,10 +55,10 @@ pub fn notice_undo(facts: &Facts, record: &mut Record) -> Result<(), Need> {
     let remaining: Vec<_> =
         if cut_short { facts.pods()?.filter(|pod| restart.came_after(pod)).collect() } else { Vec::new() };
     if let Some(trial) = record.trial.as_mut().filter(|trial| trial.is_open() && !remaining.is_empty()) {
-        trial.stage = Stage::Failed;
+        trial.stage = CanaryStage::Failed;
     }
     if !remaining.is_empty() {
-        let pods = Cohort::of(remaining.clone());
+        let pods = PodSet::of(remaining.clone());
         let cause = if restart.pods.is_some() && remaining.iter().all(|pod| workload.rollout.keeps(pod)) {
             Cause::Partition
         } else if workload.record == Stored::Absent && !restart.repeat {
@@ -80,9 +85,9 @@ pub fn to_follow(facts: &Facts, change: &Change) -> Result<Option<Earlier>, Need
     let rollout = facts.workload.rollout;
     let last = change.last();
     let earlier = |version, pods| Earlier { change: change.digest, version, pods, cause: Cause::Deploy };
-    let deploy = facts.memory.deploy.filter(|_| rollout.renewal.rolls());
+    let deploy = facts.memory.deploy.filter(|_| rollout.replacement.rolls());
     if let Some(deploy) = deploy.filter(|deploy| deploy.at_least > last.version) {
-        return Ok(Some(earlier(deploy.at_most, Cohort::of(facts.pods_at(deploy.at_most)?))));
+        return Ok(Some(earlier(deploy.at_most, PodSet::of(facts.pods_at(deploy.at_most)?))));
     }
 
     let just_before = |deploy: &Deploy| {
@@ -90,13 +95,13 @@ pub fn to_follow(facts: &Facts, change: &Change) -> Result<Option<Earlier>, Need
     };
     let deploy = deploy.filter(just_before);
     // Of a custom kind, finding no pods may only mean that they were not recognised.
-    let known = facts.workload.id.kind.standing != Standing::Custom && facts.workload.driver.is_none();
+    let known = facts.workload.id.kind.class != KindClass::Custom && facts.workload.argo_rollout.is_none();
     let worth_asking = known && rollout.observed && (rollout.available == 0 || deploy.is_some());
     if !worth_asking && facts.pods_at(last.version).is_err() {
         return Ok(None);
     }
     let mut readers = facts.pods_at(last.version)?.filter(|pod| could_have_read(facts, pod, last.version));
-    let pods = Cohort::of(readers.clone());
+    let pods = PodSet::of(readers.clone());
     // Once the rollout has started a pod on the old values, waiting for it would only lose time.
     let carried = deploy.is_some_and(|deploy| readers.all(|pod| pod.version < deploy.at_least));
     Ok((pods.is_empty() || carried).then(|| earlier(last.version, pods)))
@@ -105,7 +110,7 @@ pub fn to_follow(facts: &Facts, change: &Change) -> Result<Option<Earlier>, Need
 /// The pods from before the change, for when no rollout is going to replace them.
 pub fn to_leave(facts: &Facts, change: &Change) -> Result<Earlier, Need> {
     let version = change.last().version;
-    let pods = Cohort::of(facts.pods_at(version)?.filter(|pod| could_have_read(facts, pod, version)));
+    let pods = PodSet::of(facts.pods_at(version)?.filter(|pod| could_have_read(facts, pod, version)));
     Ok(Earlier { change: change.digest, version, pods, cause: Cause::Manual })
 }
 
@@ -118,7 +123,7 @@ pub enum Fate {
 
 pub fn fate(facts: &Facts, earlier: &Earlier) -> Result<Fate, Need> {
     let rollout = facts.workload.rollout;
-    let rolling = rollout.renewal.rolls() && rollout.brake.is_none() && !rollout.is_replaced();
+    let rolling = rollout.replacement.rolls() && rollout.pause.is_none() && !rollout.is_replaced();
     Ok(match earlier.pods.is_empty() {
         true => Fate::Gone,
         false if rolling => Fate::Leaving,
@@ -128,7 +133,7 @@ pub fn fate(facts: &Facts, earlier: &Earlier) -> Result<Fate, Need> {
 }
 
 /// False for a pod that had no node yet, or that a missing source was still holding back.
-fn could_have_read(facts: &Facts, pod: &Pod, at: Version) -> bool {
+fn could_have_read(facts: &Facts, pod: &Pod, at: ResourceVersion) -> bool {
     let held_back = pod.references.iter().any(|reference| {
         let history = facts.sources.get(&reference.source).map_or(&[][..], |source| source.history);
         // The edit at `at` itself may be the one that sets the pod free.

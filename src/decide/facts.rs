@@ -2,10 +2,13 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Admission, Memory, Role, Rules};
-use crate::model::{
-    Data, Digest, Marks, Pod, Policy, Problem, Reference, SourceId, SourceRef, Surroundings, Taints, Time,
-    Version, View, Workload, record::Onset,
+use super::{Memory, Role, Rules, ScheduleDecision};
+use crate::{
+    model::{
+        Data, Digest, DrainConstraints, KeyFilter, Pod, Policy, Problem, Reference, ResourceVersion,
+        SourceId, SourceRef, SourceSettings, Taints, Time,
+    },
+    state::{Workload, record::FirstObserved},
 };
 
 /// What a decision is given beyond the index.
@@ -23,7 +26,7 @@ pub struct Fleet {
     /// Others are waiting for a rollout to end.
     pub waiting: bool,
     /// The answer to this workload's claim, and the change that it was for.
-    pub admission: Option<(Digest, Admission)>,
+    pub admission: Option<(Digest, ScheduleDecision)>,
 }
 
 pub trait Census {
@@ -55,22 +58,22 @@ pub struct Facts<'a> {
 }
 
 pub struct Source<'a> {
-    pub view: View,
+    pub view: KeyFilter,
     /// None if the pods do not refer to it, and it is only watched.
     pub reference: Option<&'a Reference>,
     /// Its recent values, oldest first, ending in `latest`.
     pub history: &'a [Snapshot],
     pub latest: &'a Snapshot,
     /// The history is complete at least up to here.
-    pub confirmed: Version,
-    pub marks: Marks,
+    pub confirmed: ResourceVersion,
+    pub marks: SourceSettings,
     pub problems: &'a [Problem],
 }
 
 /// A source's values from one version on.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
-    pub version: Version,
+    pub version: ResourceVersion,
     /// When freshen learnt of it.
     pub at: Time,
     /// It was found rather than seen to happen, so other values may have come before it.
@@ -82,8 +85,8 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn onset(&self) -> Onset {
-        Onset { version: self.version, at: self.at, unseen: self.unseen }
+    pub fn onset(&self) -> FirstObserved {
+        FirstObserved { version: self.version, at: self.at, unseen: self.unseen }
     }
 }
 
@@ -104,20 +107,20 @@ impl Source<'_> {
 pub struct PodLists {
     /// With the time at which they were asked for.
     pub current: Option<(Time, Vec<Pod>)>,
-    pub past: Option<(Version, Vec<Pod>)>,
-    pub surroundings: Option<Surroundings>,
+    pub past: Option<(ResourceVersion, Vec<Pod>)>,
+    pub surroundings: Option<DrainConstraints>,
 }
 
 /// What has to be read before a decision can be made.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Need {
     /// The workload's pods, now or as they were at a version.
-    Pods(Option<Version>),
+    Pods(Option<ResourceVersion>),
     /// The source again: the record knows of a later version than the watch has delivered.
-    Source(SourceRef, Version),
+    Source(SourceRef, ResourceVersion),
     /// The latest record among a Deployment's ReplicaSets, in case an undo has put an older one back.
     CopiedRecord,
-    Surroundings,
+    DrainConstraints,
 }
 
 impl<'a> Facts<'a> {
@@ -131,7 +134,10 @@ impl<'a> Facts<'a> {
         self.pods_since(Time::default())
     }
 
-    pub fn pods_at(&self, version: Version) -> Result<impl Iterator<Item = &'a Pod> + Clone + use<'a>, Need> {
+    pub fn pods_at(
+        &self,
+        version: ResourceVersion,
+    ) -> Result<impl Iterator<Item = &'a Pod> + Clone + use<'a>, Need> {
         let listed = self.pods.past.as_ref().filter(|(at, _)| *at == version);
         listed.map(|(_, pods)| staying(pods)).ok_or(Need::Pods(Some(version)))
     }
@@ -146,5 +152,5 @@ impl<'a> Facts<'a> {
 }
 
 fn staying(pods: &[Pod]) -> impl Iterator<Item = &Pod> + Clone {
-    pods.iter().filter(|pod| !pod.leaving)
+    pods.iter().filter(|pod| !pod.terminating)
 }

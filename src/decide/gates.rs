@@ -1,7 +1,10 @@
 //! The gates that concern one workload alone. Each gives a status, or lets the change through.
 
 use super::{Change, Facts, Health};
-use crate::model::{Digest, Reason, Record, Stage, Status, Strategy, Time, show_duration};
+use crate::{
+    model::{Digest, Reason, Status, Strategy, Time, show_duration},
+    state::{CanaryStage, Record},
+};
 
 /// What `freshen approve` writes. It names one change, and is void after any restart.
 pub fn approval(record: &Record, change: &Change) -> String {
@@ -50,14 +53,15 @@ impl<'a> Gates<'a> {
             .or_else(|| self.notify().filter(|_| !self.approved))
             .or_else(|| self.window().filter(|_| !self.approved && !pressed && !self.is_repair()))
             .or_else(|| {
-                self.limit()
-                    .filter(|_| !self.approved && !pressed && !self.is_at(&[Stage::Failed, Stage::Retrying]))
+                self.limit().filter(|_| {
+                    !self.approved && !pressed && !self.is_at(&[CanaryStage::Failed, CanaryStage::Retrying])
+                })
             })
             .or_else(|| self.finishing())
     }
 
     pub fn follows_failure(&self) -> bool {
-        matches!(self.health, Health::Failed(_)) || self.is_at(&[Stage::Failed, Stage::Retrying])
+        matches!(self.health, Health::Failed(_)) || self.is_at(&[CanaryStage::Failed, CanaryStage::Retrying])
     }
 
     /// Whether its last restart failed on a source that has now changed, so that a restart can only help.
@@ -69,7 +73,7 @@ impl<'a> Gates<'a> {
         self.follows_failure() && self.change.drifts.iter().any(|drift| blamed(&drift.source))
     }
 
-    fn is_at(&self, stages: &[Stage]) -> bool {
+    fn is_at(&self, stages: &[CanaryStage]) -> bool {
         self.record.trial.as_ref().is_some_and(|trial| stages.contains(&trial.stage))
     }
 
@@ -134,8 +138,10 @@ impl<'a> Gates<'a> {
 
     fn finishing(&self) -> Option<Status> {
         let busy = match self.health {
-            Health::Rolling => !self.facts.workload.rollout.silent || self.facts.workload.progress.is_some(),
-            Health::Idle => self.is_at(&[Stage::Running, Stage::Retrying]),
+            Health::Rolling => {
+                !self.facts.workload.rollout.never_observed || self.facts.workload.progress.is_some()
+            }
+            Health::Idle => self.is_at(&[CanaryStage::Running, CanaryStage::Retrying]),
             Health::Braked(_) | Health::Blocked(_) | Health::Failed(_) => false,
         };
         busy.then_some(())?;

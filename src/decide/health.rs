@@ -3,10 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{Facts, Need, Phase, Verdict, canary::SOAK};
-use crate::model::{
-    Author, Brake, Pod, Reason, Record, Rollout, Stage, Status, Time, enumerate,
-    record::{Failure, Restart},
-    show_duration,
+use crate::{
+    model::{PauseReason, Pod, Reason, Rollout, Status, Time, join_truncated, show_duration},
+    state::{
+        Author, CanaryStage, Record,
+        record::{Failure, Restart},
+    },
 };
 
 /// Pods are read once a rollout has made no progress for this long, and sooner if it is waited on.
@@ -21,7 +23,7 @@ pub enum Health {
     /// No restart is under way.
     Idle,
     Rolling,
-    Braked(Brake),
+    Braked(PauseReason),
     Blocked(String),
     Failed(String),
 }
@@ -36,8 +38,10 @@ pub fn assess(
     now: Time,
 ) -> Result<Health, Need> {
     let (rollout, pace) = (facts.workload.rollout, facts.memory.pace);
-    let on_trial =
-        record.trial.as_ref().is_some_and(|trial| matches!(trial.stage, Stage::Running | Stage::Retrying));
+    let on_trial = record
+        .trial
+        .as_ref()
+        .is_some_and(|trial| matches!(trial.stage, CanaryStage::Running | CanaryStage::Retrying));
     let Some(restart) = &mut record.restart else { return Ok(Health::Idle) };
     if let Some(run) = facts.workload.progress.as_ref().filter(|run| run.by == Author::Operator) {
         verdict.phase = Some(Phase::Replacing);
@@ -51,18 +55,18 @@ pub fn assess(
     }
     let phase = *verdict.phase.insert(phase(facts, restart, now)?);
     if rollout.is_complete()
-        || !rollout.renewal.rolls() && rollout.is_settled()
+        || !rollout.replacement.rolls() && rollout.is_settled()
         || phase == Phase::Finished && !on_trial
     {
         set_failure(restart, None);
         return Ok(Health::Idle);
     }
     set_failure(restart, restart.failure.clone().filter(|failure| pace.advanced <= Some(failure.at)));
-    match (&restart.failure, rollout.brake) {
+    match (&restart.failure, rollout.pause) {
         (Some(failure), _) => return Ok(Health::Failed(failure.cause.clone())),
         // A canary that stops at a step or a partition still has to show that its new pods last.
         (_, Some(_)) if on_trial && now <= pace.idle_since + SOAK + HURRIED => {}
-        (_, Some(brake)) if phase == Phase::Replacing || on_trial => return Ok(Health::Braked(brake)),
+        (_, Some(pause)) if phase == Phase::Replacing || on_trial => return Ok(Health::Braked(pause)),
         (_, Some(_)) => return Ok(Health::Idle),
         _ => {}
     }
@@ -70,13 +74,13 @@ pub fn assess(
     let mut cause = stuck(facts, verdict, now);
     let hurried = awaited || on_trial || restart.repair || facts.fleet.waiting;
     let next = next_inspection(facts, hurried, facts.memory.inspected);
-    if cause.is_none() && !rollout.silent && now >= next {
+    if cause.is_none() && !rollout.never_observed && now >= next {
         let pods = facts.pods()?;
-        cause = pods.clone().filter(|pod| is_new(facts, restart, pod)).find_map(Pod::failure);
+        cause = rollout.failure(pods.clone().filter(|pod| is_new(facts, restart, pod)));
         verdict.broken_pod =
             pods.filter(|pod| blocks_the_rest(facts, restart, pod)).max_by_key(|pod| pod.ordinal()).cloned();
         verdict.wake_by(next_inspection(facts, hurried, Some(now)));
-    } else if !rollout.silent {
+    } else if !rollout.never_observed {
         verdict.wake_by(next);
     }
     set_failure(restart, cause.clone().map(|cause| Failure { at: now, cause }));
@@ -107,8 +111,10 @@ fn phase(facts: &Facts, restart: &Restart, now: Time) -> Result<Phase, Need> {
 pub fn stuck(facts: &Facts, verdict: &mut Verdict, now: Time) -> Option<String> {
     let timeout = facts.rules.rollout_timeout;
     let deadline = facts.memory.pace.idle_since + timeout;
-    if facts.workload.rollout.stalled {
+    if facts.workload.rollout.controller_failed {
         Some(Rollout::STALLED.into())
+    } else if facts.workload.rollout.controller_in_charge {
+        None
     } else if now >= deadline {
         Some(format!("it has made no progress for {}", show_duration(timeout)))
     } else {
@@ -134,7 +140,11 @@ fn is_new(facts: &Facts, restart: &Restart, pod: &Pod) -> bool {
 fn blocks_the_rest(facts: &Facts, restart: &Restart, pod: &Pod) -> bool {
     let rollout = facts.workload.rollout;
     let broken = pod.ready_since.is_none() && (restart.repair || pod.failing.is_some());
-    rollout.reaches(pod) && broken && rollout.observed && rollout.renewal.rolls() && restart.came_after(pod)
+    rollout.reaches(pod)
+        && broken
+        && rollout.observed
+        && rollout.replacement.rolls()
+        && restart.came_after(pod)
 }
 
 /// The status of a workload that has no change pending.
@@ -142,26 +152,28 @@ pub fn status(health: &Health, record: &Record) -> Status {
     let (reason, why) = match health {
         Health::Idle => return Status::new(Reason::UpToDate, "", None),
         Health::Rolling => (Reason::Restarting, String::new()),
-        Health::Braked(brake) => braked(*brake),
+        Health::Braked(pause) => braked(*pause),
         Health::Blocked(why) => (Reason::Blocked, format!(": {why}")),
         Health::Failed(cause) => {
             (Reason::RolloutFailed, format!(": the restart has failed, as {cause}; correct the source"))
         }
     };
-    let sources = enumerate(record.restart.iter().flat_map(|restart| restart.from.keys()));
+    let sources = join_truncated(record.restart.iter().flat_map(|restart| restart.from.keys()));
     let sources = if sources.is_empty() { "the last change".into() } else { sources };
     Status::new(reason, sources + &why, record.restart.as_ref().map(|restart| restart.at))
 }
 
 /// The reason, and what to say after the name of the source.
-pub fn braked(brake: Brake) -> (Reason, String) {
-    let (reason, why) = match brake {
-        Brake::Paused => (Reason::RolloutPaused, "the workload is paused or suspended; resume it to go on"),
-        Brake::Step => (Reason::RolloutPaused, "its rollout is waiting at a step of its own strategy"),
-        Brake::Partition => {
+pub fn braked(pause: PauseReason) -> (Reason, String) {
+    let (reason, why) = match pause {
+        PauseReason::Paused => {
+            (Reason::RolloutPaused, "the workload is paused or suspended; resume it to go on")
+        }
+        PauseReason::Step => (Reason::RolloutPaused, "its rollout is waiting at a step of its own strategy"),
+        PauseReason::Partition => {
             (Reason::Partitioned, "its partition keeps pods on earlier values; lower it to go on")
         }
-        Brake::Pinned => (
+        PauseReason::Pinned => (
             Reason::Pinned,
             "it names a revision, so a new one would be refused or get no traffic; deploy one yourself",
         ),

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::model::{Record, Rollout, Time, Version};
+use crate::{
+    model::{ResourceVersion, Rollout, Time},
+    state::Record,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
@@ -12,7 +15,7 @@ pub struct Memory {
     pub recalled: bool,
     pub deploy: Option<Deploy>,
     /// The version at which it was seen to start tracking something that has no baseline yet.
-    pub tracked_at: Option<Version>,
+    pub tracked_at: Option<ResourceVersion>,
     pub restart: Phase,
     pub burst: Option<Burst>,
     /// A decision has been made on it.
@@ -29,10 +32,10 @@ pub struct Memory {
 /// The last time that someone else set a rollout going, at a version between these two.
 #[derive(Clone, Copy, Debug)]
 pub struct Deploy {
-    pub at_least: Version,
-    pub at_most: Version,
+    pub at_least: ResourceVersion,
+    pub at_most: ResourceVersion,
     pub at: Time,
-    pub completed: Option<Version>,
+    pub completed: Option<ResourceVersion>,
 }
 
 /// How far freshen's last restart has come.
@@ -73,7 +76,7 @@ impl Pace {
 
     pub fn note(&mut self, rollout: &Rollout, now: Time) {
         self.complete_since = rollout.is_complete().then(|| self.complete_since.unwrap_or(now));
-        if std::mem::replace(&mut self.resting, rollout.is_complete() || rollout.brake.is_some()) {
+        if std::mem::replace(&mut self.resting, rollout.is_complete() || rollout.pause.is_some()) {
             self.idle_since = now;
         }
         if rollout.observed {

@@ -1,7 +1,7 @@
 //! Facts in, verdict out. Nothing here does I/O or reads a clock.
 //!
 //! A decision that depends on something not yet read returns that as a [`Need`], and is made again
-//! once it is among the facts. One that depends on other workloads makes a [`Claim`], and is made
+//! once it is among the facts. One that depends on other workloads makes a [`RolloutRequest`], and is made
 //! again once [`admit`] has answered it.
 
 mod admit;
@@ -21,7 +21,7 @@ mod tidy;
 mod verdict;
 mod warnings;
 
-pub use admit::{Admission, Claim, Standing, admit};
+pub use admit::{RolloutRequest, ScheduleDecision, Standing, admit};
 pub use change::{Change, Drift};
 pub use facts::{Census, Facts, Fleet, Need, PodLists, Setting, Snapshot, Source};
 pub use gates::approval;
@@ -31,11 +31,14 @@ pub use pod_by_pod::{Move, evicting, next_move};
 pub use pursue::job_name;
 pub use rules::{Rate, Role, Rules};
 pub use surge::{Surge, blocking_budget, inherent_obstacle, obstacle, setback};
-pub use verdict::{Errand, Verdict, Write};
+pub use verdict::{StepAction, Verdict, Write};
 
-use crate::model::{
-    Author, Reason, Record, Status, Time, Tried, enumerate,
-    record::{MOST_SOURCES, Stored},
+use crate::{
+    model::{Reason, Status, Time, join_truncated},
+    state::{
+        Author, CanaryKeys, Record,
+        record::{MAX_SOURCES, Stored},
+    },
 };
 
 const CANNOT_START: &str = ", so new pods could not start: create it, or make the reference optional";
@@ -54,7 +57,7 @@ fn keep_fresh(facts: &Facts, mut verdict: Verdict, now: Time) -> Result<Verdict,
     let running = facts.workload.progress.as_ref().is_some_and(|run| run.by == Author::Operator)
         && !facts.workload.deleting;
     if facts.policy.opt_in.is_none() || facts.workload.deleting {
-        verdict.errand = running.then_some(Errand::Abort);
+        verdict.errand = running.then_some(StepAction::Abort);
         return Ok(verdict);
     }
     if let Some(status) = hands_off(facts) {
@@ -70,7 +73,7 @@ fn keep_fresh(facts: &Facts, mut verdict: Verdict, now: Time) -> Result<Verdict,
     let missing = missing(facts, &mut verdict, now);
     let health = health::assess(facts, &mut record, change.is_some(), &mut verdict, now)?;
     let paused = gates::pause(facts).filter(|_| running);
-    verdict.errand = (running && paused.is_none() && missing.is_none()).then_some(Errand::Advance);
+    verdict.errand = (running && paused.is_none() && missing.is_none()).then_some(StepAction::Advance);
     let health = paused.map_or(health, Health::Blocked);
     canary::judge(facts, &mut record, &health, change.is_none() && missing.is_none(), &mut verdict, now);
 
@@ -85,7 +88,7 @@ fn keep_fresh(facts: &Facts, mut verdict: Verdict, now: Time) -> Result<Verdict,
         if let Some(landed) = change.take() {
             landed.land(facts, &mut record);
             if record.trial.as_ref().is_some_and(|trial| trial.is_open()) {
-                record.trial = canary::after_change(facts, record.trial.as_ref(), &Tried::default());
+                record.trial = canary::after_change(facts, record.trial.as_ref(), &CanaryKeys::default());
                 verdict.wake_by(now);
             }
         }
@@ -107,10 +110,10 @@ fn hands_off(facts: &Facts) -> Option<Status> {
     let (reason, message) = if let Stored::Newer(format) = facts.workload.record {
         let next = "upgrade freshen, or remove the annotation freshen.dev/record";
         (Reason::BadRecord, format!("the record has format {format}, of a later release: {next}"))
-    } else if tracked > MOST_SOURCES {
+    } else if tracked > MAX_SOURCES {
         (
             Reason::TooManySources,
-            format!("more than {MOST_SOURCES} sources are tracked: narrow freshen.dev/watch"),
+            format!("more than {MAX_SOURCES} sources are tracked: narrow freshen.dev/watch"),
         )
     } else {
         let (source, cause) = facts.unreadable.first()?;
@@ -124,14 +127,15 @@ fn hands_off(facts: &Facts) -> Option<Status> {
 fn missing(facts: &Facts, verdict: &mut Verdict, now: Time) -> Option<Status> {
     let blocked = || facts.sources.iter().filter(|(_, source)| source.blocks(source.latest));
     let since = blocked().map(|(_, source)| source.latest.at).min()?;
-    let what = enumerate(blocked().map(|(name, source)| match (&source.latest.data, source.reference) {
-        (Some(data), Some(reference)) => {
-            let lacking =
-                reference.required_keys().into_iter().filter(|key| !data.digests.contains_key(*key));
-            format!("{name} has no key {}", enumerate(lacking))
-        }
-        _ => format!("{name} does not exist"),
-    }));
+    let what =
+        join_truncated(blocked().map(|(name, source)| match (&source.latest.data, source.reference) {
+            (Some(data), Some(reference)) => {
+                let lacking =
+                    reference.required_keys().into_iter().filter(|key| !data.digests.contains_key(*key));
+                format!("{name} has no key {}", join_truncated(lacking))
+            }
+            _ => format!("{name} does not exist"),
+        }));
     if now < since + facts.settle() {
         verdict.wake_by(since + facts.settle());
         return Some(Status::new(Reason::Settling, what, Some(since)));

@@ -3,7 +3,10 @@
 
 use std::{cmp::Reverse, time::Duration};
 
-use crate::model::{Cohort, Extra, Pod, Progress, Renewal, Rollout, Task, Time, Workload, show_duration};
+use crate::{
+    model::{Pod, PodReplacement, PodSet, Rollout, Time, show_duration},
+    state::{Extra, Progress, Task, Workload},
+};
 
 /// A pod that outstays its grace period by this much is on a node that no longer answers.
 const OVERDUE: Duration = Duration::from_secs(30);
@@ -29,10 +32,10 @@ pub enum Move<'a> {
 }
 
 /// The task that replaces `pods`. It carries on the bookkeeping of a run that it supersedes.
-pub fn evicting(workload: &Workload, pods: Cohort) -> Task {
+pub fn evicting(workload: &Workload, pods: PodSet) -> Task {
     let extra = match workload.progress.as_ref().map(|progress| progress.extra()) {
         Some(added @ Extra::AddedTo(_)) => added,
-        _ if workload.rollout.renewal == Renewal::Replicas => Extra::Wanted,
+        _ if workload.rollout.replacement == PodReplacement::Replicas => Extra::Wanted,
         _ => Extra::Without,
     };
     Task::Evict { pods, extra }
@@ -41,7 +44,7 @@ pub fn evicting(workload: &Workload, pods: Cohort) -> Task {
 pub fn next_move<'a>(
     rollout: &Rollout,
     progress: &Progress,
-    earlier: &Cohort,
+    earlier: &PodSet,
     pods: &'a [Pod],
     timeout: Duration,
     now: Time,
@@ -57,24 +60,26 @@ pub fn next_move<'a>(
         }
     }
 
-    let staying = || pods.iter().filter(|pod| !pod.leaving);
+    let staying = || pods.iter().filter(|pod| !pod.terminating);
     let stale = || staying().filter(|pod| earlier.contains(pod) && !rollout.keeps(pod));
     let fresh = || staying().filter(|pod| !earlier.contains(pod));
-    let deadlines = || pods.iter().filter_map(|pod| Some((pod, pod.deleted_by?)));
-    let going = deadlines().find(|(_, by)| now < *by + OVERDUE || rollout.ordered_from.is_some());
+    let deadlines = || pods.iter().filter_map(|pod| Some((pod, pod.deletion_deadline?)));
+    let going = deadlines().find(|(_, by)| now < *by + OVERDUE || rollout.first_ordinal.is_some());
     let min_ready = Duration::from_secs(rollout.min_ready_seconds.into());
     let unavailable = fresh().find(|pod| {
         pod.ready_since
             .is_none_or(|since| !min_ready.is_zero() && now < since + min_ready + Duration::from_secs(1))
     });
     let present = staying().count()
-        + deadlines().filter(|(_, by)| now >= *by + OVERDUE && rollout.renewal != Renewal::Replicas).count();
+        + deadlines()
+            .filter(|(_, by)| now >= *by + OVERDUE && rollout.replacement != PodReplacement::Replicas)
+            .count();
     let short = present < rollout.desired as usize;
 
     if progress.failure.is_some() {
         // Where the extra pod was the one that failed, its going is no recovery.
         let recovered = extra == Extra::Without
-            && rollout.renewal != Renewal::Replicas
+            && rollout.replacement != PodReplacement::Replicas
             && fresh().count() > 0
             && fresh().all(|pod| pod.ready_since.is_some_and(|since| now >= since + RECOVERY));
         let steady = going.is_none() && unavailable.is_none() && !short;
@@ -95,13 +100,13 @@ pub fn next_move<'a>(
     let next = stale().min_by_key(|pod| {
         (
             pod.ready_since.is_some(),
-            Reverse(pod.ordinal().filter(|_| rollout.ordered_from.is_some())),
+            Reverse(pod.ordinal().filter(|_| rollout.first_ordinal.is_some())),
             pod.created,
             &pod.name,
         )
     });
     // A StatefulSet makes no successor while another of its pods is not Ready.
-    let is_in_the_way = next.is_some_and(|pod| pod.ready_since.is_none()) && rollout.ordered_from.is_some();
+    let is_in_the_way = next.is_some_and(|pod| pod.ready_since.is_none()) && rollout.first_ordinal.is_some();
     match (going, unavailable, next, extra) {
         (Some((pod, _)), ..) => wait(format!("pod {} to go", pod.name)),
         (_, Some(pod), ..) if !is_in_the_way => wait(format!("pod {} to be Ready", pod.name)),
@@ -116,7 +121,7 @@ pub fn next_move<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Author;
+    use crate::state::Author;
 
     fn at(seconds: u64) -> Time {
         Time::default() + Duration::from_secs(seconds)
@@ -134,7 +139,7 @@ mod tests {
     }
 
     fn next(rollout: Rollout, extra: Extra, pods: &[Pod], now: u64) -> String {
-        let earlier = Cohort::of(pods.iter().filter(|pod| pod.created < at(100)));
+        let earlier = PodSet::of(pods.iter().filter(|pod| pod.created < at(100)));
         let progress =
             Progress::new("", Author::Command, Task::Evict { pods: earlier.clone(), extra }, at(100));
         match next_move(&rollout, &progress, &earlier, pods, Duration::from_secs(600), at(now)) {
@@ -145,7 +150,7 @@ mod tests {
 
     #[test]
     fn a_stateful_set_goes_unready_first_then_from_the_top_down_to_its_partition() {
-        let rollout = Rollout { desired: 3, ordered_from: Some(9), ..Rollout::default() };
+        let rollout = Rollout { desired: 3, first_ordinal: Some(9), ..Rollout::default() };
         let next = |pods: [Pod; 3]| next(rollout, Extra::Without, &pods, 200);
         assert_eq!(next([pod("db-8", 1, None), pod("db-9", 2, None), pod("db-10", 3, Some(3))]), "db-9");
         assert_eq!(
@@ -171,9 +176,9 @@ mod tests {
 
     #[test]
     fn a_run_that_failed_on_a_pod_that_will_not_go_stays_failed() {
-        let rollout = Rollout { desired: 2, ordered_from: Some(0), ..Rollout::default() };
-        let stuck = Pod { leaving: true, deleted_by: Some(at(130)), ..pod("db-0", 1, None) };
-        let (earlier, pods) = (Cohort::of([&stuck]), [stuck, pod("db-1", 110, Some(111))]);
+        let rollout = Rollout { desired: 2, first_ordinal: Some(0), ..Rollout::default() };
+        let stuck = Pod { terminating: true, deletion_deadline: Some(at(130)), ..pod("db-0", 1, None) };
+        let (earlier, pods) = (PodSet::of([&stuck]), [stuck, pod("db-1", 110, Some(111))]);
         let mut progress = Progress::new(
             "",
             Author::Operator,
@@ -192,7 +197,7 @@ mod tests {
     fn a_failed_run_resumes_only_once_its_successor_has_stayed_ready() {
         let rollout = Rollout { desired: 2, ..Rollout::default() };
         let pods = [pod("old", 1, Some(1)), pod("new", 110, Some(300))];
-        let earlier = Cohort::of(&pods[..1]);
+        let earlier = PodSet::of(&pods[..1]);
         let task = Task::Evict { pods: earlier.clone(), extra: Extra::Without };
         let mut progress = Progress::new("", Author::Operator, task, at(100));
         progress.failure = Some("it crashed".into());

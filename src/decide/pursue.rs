@@ -3,17 +3,22 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Admission, Change, Claim, Facts, Health, Need, Phase, Verdict, canary,
+    Change, Facts, Health, Need, Phase, RolloutRequest, ScheduleDecision, Verdict, canary,
     change::digest,
     earlier::{self, Fate},
     gates::Gates,
     health,
     pod_by_pod::evicting,
 };
-use crate::model::{
-    Author, Brake, Digest, Handover, Method, Progress, Reason, Record, Renewal, Status, Strategy, Task, Time,
-    Tried, Workload, WorkloadId, clip, enumerate,
-    record::{Cause, Restart},
+use crate::{
+    model::{
+        Digest, PauseReason, PodReplacement, Reason, RestartMethod, RolloutStrategy, Status, Strategy, Time,
+        WorkloadId, join_truncated, truncate,
+    },
+    state::{
+        Author, CanaryKeys, Progress, Record, Task, Workload,
+        record::{Cause, Restart},
+    },
 };
 
 /// Returns none once nothing is left to reach the pods.
@@ -29,8 +34,8 @@ pub fn pursue(
     let status =
         |reason, why: &str| Ok(Some(Status::new(reason, format!("{change}{why}"), Some(change.onset.at))));
     let Some(pending) = &mut record.pending else { return Ok(None) };
-    let Some(method) = Method::of(facts.workload, facts.policy) else { return Ok(None) };
-    if pending.earlier.is_none() && method != Method::Rerun {
+    let Some(method) = RestartMethod::of(facts.workload, facts.policy) else { return Ok(None) };
+    if pending.earlier.is_none() && method != RestartMethod::Rerun {
         pending.earlier = earlier::to_follow(facts, change)?;
     }
     if pending.earlier.is_none() && (method.evicts() || facts.policy.strategy == Strategy::Notify) {
@@ -41,7 +46,7 @@ pub fn pursue(
         verdict.wake_by(settles_at);
         return status(Reason::Settling, "");
     }
-    if method == Method::Rerun && change.is_undone() || change.left_no_trace(facts)? {
+    if method == RestartMethod::Rerun && change.is_undone() || change.left_no_trace(facts)? {
         return Ok(None);
     }
 
@@ -57,7 +62,7 @@ pub fn pursue(
         );
     }
     let gates = Gates::new(facts, change, record, health, now);
-    match (followed, rollout.brake) {
+    match (followed, rollout.pause) {
         (Some((Fate::Gone, _)), _) => return Ok(None),
         (Some((Fate::Leaving, cause)), _) if cause != Cause::Manual && !gates.approved => {
             return match health::stuck(facts, verdict, now) {
@@ -73,7 +78,7 @@ pub fn pursue(
                 record.restart.as_ref().is_some_and(|last| last.came_after(pod)) && !rollout.keeps(pod)
             }) =>
         {
-            let (reason, why) = health::braked(Brake::Partition);
+            let (reason, why) = health::braked(PauseReason::Partition);
             return status(reason, &why);
         }
         (Some((Fate::Remaining, Cause::Undone)), _) if !gates.approved => {
@@ -86,13 +91,14 @@ pub fn pursue(
                 ),
             );
         }
-        (_, Some(brake @ (Brake::Paused | Brake::Pinned))) | (Some((_, Cause::Deploy)), Some(brake))
-            if brake != Brake::Partition || !gates.approved =>
+        (_, Some(pause @ (PauseReason::Paused | PauseReason::Pinned)))
+        | (Some((_, Cause::Deploy)), Some(pause))
+            if pause != PauseReason::Partition || !gates.approved =>
         {
-            let (reason, why) = health::braked(brake);
+            let (reason, why) = health::braked(pause);
             return status(reason, &why);
         }
-        _ if method == Method::EvictOnRequest && !gates.approved => {
+        _ if method == RestartMethod::EvictOnRequest && !gates.approved => {
             return status(
                 Reason::OnDelete,
                 ": a new template would not replace its pods; delete them, or have freshen do so with freshen.dev/strategy: evict on the workload",
@@ -101,7 +107,11 @@ pub fn pursue(
         _ if !facts.absent.is_empty() => {
             return status(
                 Reason::SourceMissing,
-                &format!(" is waiting: {} does not exist{}", enumerate(&facts.absent), super::CANNOT_START),
+                &format!(
+                    " is waiting: {} does not exist{}",
+                    join_truncated(&facts.absent),
+                    super::CANNOT_START
+                ),
             );
         }
         _ => {}
@@ -111,14 +121,16 @@ pub fn pursue(
         return Ok(Some(closed));
     }
 
-    let loses_all = rollout.desired == 1 && rollout.handover == Handover::OneByOne;
-    verdict.claim = Some(Claim {
+    let loses_all = rollout.desired == 1 && rollout.strategy == RolloutStrategy::OneByOne;
+    verdict.claim = Some(RolloutRequest {
         change: change.digest,
         since: change.onset.at,
         shared_keys: canary::shared_keys(facts, change),
         urgent: gates.approved || gates.is_repair(),
-        fitness: (rollout.is_complete() && rollout.desired > 0)
-            .then_some((if loses_all { Handover::Recreate } else { rollout.handover }, rollout.desired)),
+        fitness: (rollout.is_complete() && rollout.desired > 0).then_some((
+            if loses_all { RolloutStrategy::Recreate } else { rollout.strategy },
+            rollout.desired,
+        )),
     });
     let near = |canary: &WorkloadId| match canary.namespace == facts.workload.id.namespace {
         true => canary.to_string(),
@@ -132,18 +144,18 @@ pub fn pursue(
         .map(|(_, admission)| admission)
     {
         None => status(Reason::Queued, ""),
-        Some(Admission::AwaitSlot) => status(
+        Some(ScheduleDecision::AwaitSlot) => status(
             Reason::ConcurrencyLimit,
             &format!(": the limit of {} rollouts at a time is reached", facts.rules.max_concurrent),
         ),
-        Some(Admission::AwaitCanary(canary)) => {
+        Some(ScheduleDecision::AwaitCanary(canary)) => {
             status(Reason::Canary, &format!(": it is being tried on {} first", near(canary)))
         }
-        Some(Admission::AwaitRetry(canary)) => status(
+        Some(ScheduleDecision::AwaitRetry(canary)) => status(
             Reason::CanaryRetry,
             &format!(": halted until the canary {}, which failed before, succeeds on it", near(canary)),
         ),
-        Some(Admission::Halted { canary, source }) => status(
+        Some(ScheduleDecision::Halted { canary, source }) => status(
             Reason::Halted,
             &format!(
                 ": the canary {} failed on it; correct {source}, or let it through with freshen approve {} -n {}",
@@ -155,7 +167,7 @@ pub fn pursue(
                 facts.workload.id.namespace
             ),
         ),
-        Some(Admission::Go(keys)) => {
+        Some(ScheduleDecision::Go(keys)) => {
             let mut after = restarted(facts, change, record, keys, gates.follows_failure(), now);
             let task = after
                 .restart
@@ -175,7 +187,7 @@ fn restarted(
     facts: &Facts,
     change: &Change,
     record: &Record,
-    tried: &Tried,
+    tried: &CanaryKeys,
     repair: bool,
     now: Time,
 ) -> Record {
@@ -228,15 +240,15 @@ fn restarted(
 }
 
 /// What follows the patch, for a workload that a new template alone does not restart.
-fn task(workload: &Workload, method: Method, before: &Record, restart: &mut Restart) -> Option<Task> {
-    if method == Method::Template {
-        return (workload.rollout.renewal == Renewal::Instantiate)
+fn task(workload: &Workload, method: RestartMethod, before: &Record, restart: &mut Restart) -> Option<Task> {
+    if method == RestartMethod::Template {
+        return (workload.rollout.replacement == PodReplacement::Instantiate)
             .then_some(Task::Instantiate { after: None });
     }
     let unique = std::mem::replace(&mut restart.checksum, workload.checksum.clone())?;
     Some(match method {
-        Method::Rerun => Task::Rerun { job: job_name(workload, &unique) },
-        Method::RestartAt => Task::RestartAt { at: restart.at },
+        RestartMethod::Rerun => Task::Rerun { job: job_name(workload, &unique) },
+        RestartMethod::RestartAt => Task::RestartAt { at: restart.at },
         _ => {
             let pods = before.pending.as_ref()?.earlier.as_ref()?.pods.clone();
             (restart.pods, restart.evicting) = (Some(pods.clone()), true);
@@ -247,5 +259,5 @@ fn task(workload: &Workload, method: Method, before: &Record, restart: &mut Rest
 
 /// A Job's name is also a label's value, and so has at most 63 characters.
 pub fn job_name(workload: &Workload, unique: &str) -> String {
-    format!("{}-{}", clip(&workload.id.name, 46).trim_end_matches(['.', '-']), Digest::of([unique]))
+    format!("{}-{}", truncate(&workload.id.name, 46).trim_end_matches(['.', '-']), Digest::of([unique]))
 }

@@ -2,7 +2,7 @@
 
 use std::{str::FromStr, time::Duration};
 
-use crate::model::{Windows, parse_duration};
+use crate::model::{MaintenanceWindows, parse_duration};
 
 /// Who is deciding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub struct Rules {
     /// 0 for no limit.
     pub max_concurrent: usize,
     pub max_restarts: Rate,
-    pub window: Option<Windows>,
+    pub window: Option<MaintenanceWindows>,
     pub rollout_timeout: Duration,
 }
 

@@ -2,10 +2,13 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Admission, Claim, Facts, Need, Verdict, gates::pause};
-use crate::model::{
-    Concern, Departure, Digest, Handover, Pod, Reason, Renewal, State, Surroundings, Taints, Time, Tried,
-    Workload, enumerate,
+use super::{Facts, Need, RolloutRequest, ScheduleDecision, Verdict, gates::pause};
+use crate::{
+    model::{
+        Digest, DrainConstraints, MovedFrom, Pod, PodReplacement, Reason, RolloutStrategy, State, Taints,
+        Time, WarningReason, join_truncated,
+    },
+    state::{CanaryKeys, Workload},
 };
 
 /// A surge this old is over, one way or another.
@@ -14,7 +17,7 @@ const RECENT: Duration = Duration::from_secs(600);
 const SCHEDULING: Duration = Duration::from_secs(10);
 
 /// The budget that will never let the pod be evicted, if there is one.
-pub fn blocking_budget<'a>(pod: &Pod, around: &'a Surroundings) -> Option<&'a str> {
+pub fn blocking_budget<'a>(pod: &Pod, around: &'a DrainConstraints) -> Option<&'a str> {
     let covering: Vec<_> = around.budgets.iter().filter(|budget| budget.covers(&pod.labels)).collect();
     // Kubernetes evicts no pod that has two.
     covering.iter().find(|budget| budget.leaves_no_room || covering.len() > 1).map(|budget| &*budget.name)
@@ -23,26 +26,28 @@ pub fn blocking_budget<'a>(pod: &Pod, around: &'a Surroundings) -> Option<&'a st
 /// Why no restart of this workload could move a pod without downtime.
 pub fn inherent_obstacle(workload: &Workload, taints: Taints) -> Option<&'static str> {
     let rollout = workload.rollout;
-    Some(match rollout.handover {
-        _ if rollout.ordered_from.is_some() => "a StatefulSet removes a pod before it makes its successor",
-        _ if !matches!(rollout.renewal, Renewal::Template | Renewal::Environment) => {
+    Some(match rollout.strategy {
+        _ if rollout.first_ordinal.is_some() => "a StatefulSet removes a pod before it makes its successor",
+        _ if !matches!(rollout.replacement, PodReplacement::Template | PodReplacement::Environment) => {
             "a new template does not replace its pods"
         }
-        Handover::Recreate => "its strategy (Recreate, or its maxUnavailable) removes the old pods first",
-        Handover::OneByOne => "its maxSurge is 0",
-        Handover::Overlap => "its maxUnavailable lets an old pod go first",
+        RolloutStrategy::Recreate => {
+            "its strategy (Recreate, or its maxUnavailable) removes the old pods first"
+        }
+        RolloutStrategy::OneByOne => "its maxSurge is 0",
+        RolloutStrategy::Overlap => "its maxUnavailable lets an old pod go first",
         _ if workload.placement.pinned => "its pods are pinned to one node",
         _ if workload.placement.tolerated.cover(taints) => {
             "its pods tolerate the cordon, so the new one could land on the same node"
         }
-        Handover::Surge => return None,
+        RolloutStrategy::Surge => return None,
     })
 }
 
 /// Why a restart would not move this pod.
-pub fn obstacle(workload: &Workload, pod: &Pod, taints: Taints, around: &Surroundings) -> Option<String> {
+pub fn obstacle(workload: &Workload, pod: &Pod, taints: Taints, around: &DrainConstraints) -> Option<String> {
     let exclusive = pod.claims.iter().find(|claim| around.exclusive_claims.contains(claim));
-    let came_back = pod.departure.as_ref().is_some_and(|left| {
+    let came_back = pod.moved_from.as_ref().is_some_and(|left| {
         pod.created.since(left.at) < RECENT && pod.node.iter().any(|node| left.nodes.contains(node))
     });
     (inherent_obstacle(workload, taints).map(str::to_owned))
@@ -53,13 +58,13 @@ pub fn obstacle(workload: &Workload, pod: &Pod, taints: Taints, around: &Surroun
                 )
             })
         })
-        .or_else(|| workload.rollout.brake.map(|_| "its rollout is paused or partitioned".into()))
+        .or_else(|| workload.rollout.pause.map(|_| "its rollout is paused or partitioned".into()))
         .or_else(|| came_back.then(|| "the last surge put the new pod on this very node".into()))
 }
 
 /// Why the new pods of a surge are getting nowhere.
 pub fn setback<'a>(workload: &Workload, pods: impl Iterator<Item = &'a Pod>, now: Time) -> Option<String> {
-    pods.filter(|pod| pod.departure == workload.departure).find_map(|pod| match pod.failure() {
+    pods.filter(|pod| pod.moved_from == workload.moved_from).find_map(|pod| match pod.failure() {
         Some(failure) => Some(format!("the new {failure}")),
         None => (pod.node.is_none() && now.since(pod.created) >= SCHEDULING)
             .then(|| format!("the new pod {} cannot be scheduled", pod.name)),
@@ -77,20 +82,21 @@ impl Wanted {
     fn refuse(&self, why: &str, verdict: &mut Verdict) {
         let message = format!(
             "pod {} stays on {}, and its budget allows no eviction: {why}",
-            enumerate(&self.pods),
-            enumerate(&self.nodes)
+            join_truncated(&self.pods),
+            join_truncated(&self.nodes)
         );
-        verdict.warnings.push(Concern::CannotSurge.with(message));
+        verdict.warnings.push(WarningReason::CannotSurge.with(message));
     }
 }
 
 pub fn assess(facts: &Facts, verdict: &mut Verdict, now: Time) -> Result<Option<Wanted>, Need> {
     let (workload, rollout) = (facts.workload, facts.workload.rollout);
-    let surging =
-        workload.departure.as_ref().is_some_and(|left| now.since(left.at) < RECENT) && !rollout.is_replaced();
+    let surging = workload.moved_from.as_ref().is_some_and(|left| now.since(left.at) < RECENT)
+        && !rollout.is_replaced();
     verdict.surging = Some(surging);
-    let Some(draining) = facts.draining.filter(|_| !workload.deleting && workload.is_drained()) else {
-        workload.departure.iter().filter(|_| surging).for_each(|left| verdict.wake_by(left.at + RECENT));
+    let Some(draining) = facts.draining.filter(|_| !workload.deleting && workload.is_evicted_by_drain())
+    else {
+        workload.moved_from.iter().filter(|_| surging).for_each(|left| verdict.wake_by(left.at + RECENT));
         return Ok(None);
     };
     let on_draining = |pod: &'_ Pod| pod.node.as_ref().and_then(|node| draining.get(node)).copied();
@@ -101,7 +107,7 @@ pub fn assess(facts: &Facts, verdict: &mut Verdict, now: Time) -> Result<Option<
     }
     // Neither budgets nor pods are watched, and a node may stay cordoned for weeks.
     verdict.wake_by(now + (now.since(facts.drain_since) / 4).clamp(Duration::from_secs(2), RECENT));
-    let around = facts.pods.surroundings.as_ref().ok_or(Need::Surroundings)?;
+    let around = facts.pods.surroundings.as_ref().ok_or(Need::DrainConstraints)?;
     let blocked: Vec<_> =
         staying.into_iter().filter(|(pod, _)| surging || blocking_budget(pod, around).is_some()).collect();
     let wanted = Wanted {
@@ -113,14 +119,14 @@ pub fn assess(facts: &Facts, verdict: &mut Verdict, now: Time) -> Result<Option<
         _ if blocked.is_empty() => return Ok(None),
         _ if surging => setback(workload, facts.pods()?, now).inspect(|_| verdict.surging = Some(false)),
         Some(obstacle) => Some(obstacle),
-        None if rollout.stalled => Some("its last rollout has failed".into()),
+        None if rollout.controller_failed => Some("its last rollout has failed".into()),
         // A rollout that is under way moves the pod as well, and an unhealthy pod would stall another.
         None if !rollout.is_complete() => None,
         None if wanted.uids.iter().all(|uid| facts.memory.surged.contains(uid)) => {
             Some("its surge was undone".into())
         }
         None if !facts.absent.is_empty() => {
-            Some(format!("{} does not exist, so new pods could not start", enumerate(&facts.absent)))
+            Some(format!("{} does not exist, so new pods could not start", join_truncated(&facts.absent)))
         }
         None if pause(facts).is_some() => pause(facts),
         None => return Ok(Some(wanted)),
@@ -141,26 +147,27 @@ pub fn pursue(facts: &Facts, wanted: Wanted, verdict: &mut Verdict, now: Time) {
         Some(status) if status.state() != State::Fresh || on_trial => {}
         _ => {
             let change = Digest::of(&wanted.uids);
-            verdict.claim = Some(Claim {
+            verdict.claim = Some(RolloutRequest {
                 change,
                 since: facts.drain_since,
-                shared_keys: Tried::default(),
+                shared_keys: CanaryKeys::default(),
                 urgent: false,
                 fitness: None,
             });
-            if matches!(&facts.fleet.admission, Some((admitted, Admission::Go(_))) if *admitted == change) {
+            if matches!(&facts.fleet.admission, Some((admitted, ScheduleDecision::Go(_))) if *admitted == change)
+            {
                 let others = facts
                     .draining
                     .into_iter()
                     .flat_map(|all| all.keys())
                     .filter(|node| !wanted.nodes.contains(*node));
-                let departure = Departure::new(now, wanted.nodes.iter().chain(others));
+                let moved_from = MovedFrom::new(now, wanted.nodes.iter().chain(others));
                 verdict.surge = Some(Surge {
-                    departure,
+                    moved_from,
                     note: format!(
                         "surged to move pod {} off {}",
-                        enumerate(&wanted.pods),
-                        enumerate(&wanted.nodes)
+                        join_truncated(&wanted.pods),
+                        join_truncated(&wanted.nodes)
                     ),
                     pods: wanted.uids,
                 });
@@ -171,7 +178,7 @@ pub fn pursue(facts: &Facts, wanted: Wanted, verdict: &mut Verdict, now: Time) {
 
 #[derive(Clone, Debug)]
 pub struct Surge {
-    pub departure: Departure,
+    pub moved_from: MovedFrom,
     pub note: String,
     /// The UIDs of the pods that it is for.
     pub pods: Vec<String>,

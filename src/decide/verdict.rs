@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Burst, Change, Claim, Phase, Surge};
-use crate::model::{
-    Pod, Progress, Reason, Record, State, Status, Time, Warning, Workload, dialect::Leftover, record::Stored,
+use super::{Burst, Change, Phase, RolloutRequest, Surge};
+use crate::{
+    model::{Pod, Reason, State, Status, Time, Warning, dialect::Leftover},
+    state::{Progress, Record, Workload, record::Stored},
 };
 
 /// A wait that is shorter than this is worth neither a write nor an Event.
@@ -19,11 +20,11 @@ pub struct Verdict {
     pub change: Option<Change>,
     /// That change must be in the annotation, though it is only waiting.
     pub lingering: bool,
-    pub claim: Option<Claim>,
+    pub claim: Option<RolloutRequest>,
     /// The record that goes with a restart, if one is admitted, and what is to follow the patch.
     pub restart: Option<(Record, Option<Progress>)>,
     /// What to do about a restart that is in progress.
-    pub errand: Option<Errand>,
+    pub errand: Option<StepAction>,
     /// A pod to delete, since it keeps a StatefulSet from rolling.
     pub broken_pod: Option<Pod>,
     pub leftover: Option<Leftover>,
@@ -41,7 +42,7 @@ pub struct Verdict {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Errand {
+pub enum StepAction {
     Advance,
     Abort,
 }

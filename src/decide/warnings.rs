@@ -1,7 +1,10 @@
 //! What deserves a Warning without changing the verdict.
 
 use super::{Change, Facts};
-use crate::model::{Concern, Warning, enumerate, record::Stored};
+use crate::{
+    model::{Warning, WarningReason, join_truncated},
+    state::record::Stored,
+};
 
 /// Those that hold for as long as an annotation stays as it is.
 pub fn standing(facts: &Facts) -> Vec<Warning> {
@@ -11,14 +14,14 @@ pub fn standing(facts: &Facts) -> Vec<Warning> {
         .iter()
         .flat_map(|(name, source)| source.problems.iter().map(move |problem| format!("{name}: {problem}")));
     let mut warnings: Vec<_> =
-        own.chain(of_sources).map(|message| Concern::BadAnnotation.with(message)).collect();
+        own.chain(of_sources).map(|message| WarningReason::BadAnnotation.with(message)).collect();
     let unwatched = facts
         .out_of_reach
         .iter()
         .map(|name| format!("{name} is left out, since freshen does not watch that namespace"));
-    warnings.extend(unwatched.map(|message| Concern::BadAnnotation.with(message)));
+    warnings.extend(unwatched.map(|message| WarningReason::BadAnnotation.with(message)));
     if facts.policy.expects_rerun {
-        let read = enumerate(
+        let read = join_truncated(
             facts
                 .workload
                 .references
@@ -26,12 +29,12 @@ pub fn standing(facts: &Facts) -> Vec<Warning> {
                 .map(|reference| reference.source.to_string())
                 .chain(facts.policy.watch.iter().map(ToString::to_string)),
         );
-        warnings.push(Concern::NotRerun.with(format!(
+        warnings.push(WarningReason::NotRerun.with(format!(
             "it is not run again when its sources ({read}) change, unless it has freshen.dev/strategy: rerun"
         )));
     }
     if facts.workload.record == Stored::Damaged && facts.policy.opt_in.is_some() {
-        warnings.push(Concern::BadRecord.with(match facts.memory.record {
+        warnings.push(WarningReason::BadRecord.with(match facts.memory.record {
             Some(_) => "freshen.dev/record was damaged, and is written again from memory",
             None => "freshen.dev/record was damaged, and is written again with the pods taken as fresh",
         }));
@@ -49,5 +52,5 @@ pub fn immutable(facts: &Facts, change: &Change) -> Vec<Warning> {
     });
     let advice =
         "is immutable and was created again, and kubelets may go on serving its old data: give it a new name";
-    replaced.map(|drift| Concern::ImmutableSource.with(format!("{} {advice}", drift.source))).collect()
+    replaced.map(|drift| WarningReason::ImmutableSource.with(format!("{} {advice}", drift.source))).collect()
 }

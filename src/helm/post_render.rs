@@ -7,9 +7,10 @@ use serde::Deserialize;
 use crate::{
     manifest::{self, Entry, Error, Stamp},
     model::{
-        Annotations, Brake, Digest, Digests, Kinds, Marks, Metadata, Renewal, SourceId, SourceKind, View,
-        Workload, dialect, written,
+        Annotations, Digest, Digests, KeyFilter, Kinds, Metadata, PauseReason, PodReplacement, SourceId,
+        SourceKind, SourceSettings, annotation, dialect,
     },
+    state::Workload,
 };
 
 pub struct PostRenderer<'a> {
@@ -27,7 +28,7 @@ pub struct Rendered {
 #[derive(Default)]
 struct Namespace {
     annotations: Annotations,
-    sources: BTreeMap<(SourceKind, String), (Digests, Marks)>,
+    sources: BTreeMap<(SourceKind, String), (Digests, SourceSettings)>,
 }
 
 impl PostRenderer<'_> {
@@ -43,7 +44,7 @@ impl PostRenderer<'_> {
                 self.note(&entry, &mut namespaces)?;
                 let workload = entry
                     .workload(self.kinds)?
-                    .filter(|workload| workload.rollout.renewal.has_lasting_pods());
+                    .filter(|workload| workload.rollout.replacement.has_lasting_pods());
                 workloads.extend(workload.map(|workload| (entry.items, workload)));
             }
             documents.push((text, line, workloads));
@@ -57,7 +58,7 @@ impl PostRenderer<'_> {
                 let path = [
                     &["spec"],
                     workload.id.kind.template,
-                    &["metadata", "annotations", written::RENDERED_CHECKSUM],
+                    &["metadata", "annotations", annotation::RENDERED_CHECKSUM],
                 ]
                 .concat();
                 Some(Stamp { items, path, value })
@@ -90,10 +91,13 @@ fn is_hook(entry: &Entry) -> bool {
 }
 
 /// Why a changed stamp will not restart its pods.
-fn futility(Workload { rollout, .. }: &Workload) -> Option<&'static str> {
-    match (rollout.renewal, rollout.brake) {
-        (_, Some(Brake::Pinned)) => Some("it names its revision, so change that name along with its sources"),
-        (Renewal::Template | Renewal::Instantiate, _) => None,
+fn futility(workload: &Workload) -> Option<&'static str> {
+    let rollout = workload.rollout;
+    match (rollout.replacement, rollout.pause) {
+        (_, Some(PauseReason::Pinned)) => {
+            Some("it names its revision, so change that name along with its sources")
+        }
+        (PodReplacement::Template | PodReplacement::Instantiate, _) => None,
         _ => Some("a new template does not restart its pods; run freshen restart --release after an upgrade"),
     }
 }
@@ -117,7 +121,7 @@ fn checksum(
     let views = policy.views(&workload.references, existing, |source| {
         find(&id.namespace, source.kind, &source.name).map(|found| found.1).unwrap_or_default()
     });
-    let sums = views.iter().filter(|(_, view)| **view != View::NONE).filter_map(|(source, view)| {
+    let sums = views.iter().filter(|(_, view)| **view != KeyFilter::NONE).filter_map(|(source, view)| {
         let SourceId { kind, namespace, name } = source.resolve(&id.namespace);
         let Some((digests, _)) = find(&namespace, kind, &name) else {
             let mut others = namespaces.keys().filter(|other| other.is_empty() != namespace.is_empty());

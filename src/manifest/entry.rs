@@ -6,7 +6,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Error, stream::Document};
-use crate::model::{Kind, Kinds, Object, SourceBody, SourceId, SourceKind, Workload, text};
+use crate::{
+    model::{Kind, Kinds, Object, SourceBody, SourceId, SourceKind, text},
+    state::Workload,
+};
 
 /// One object of a manifest. It has no `Debug`, so that it cannot be logged.
 #[derive(Clone)]

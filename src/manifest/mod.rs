@@ -8,7 +8,7 @@ mod stream;
 pub use apply::apply_over;
 pub use entry::{Entry, entries, latest};
 pub use stamp::{Stamp, stamp};
-pub use stream::{MOST_BYTES, documents};
+pub use stream::{MAX_BYTES, documents};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {message}")]

@@ -11,7 +11,7 @@ use serde_saphyr::{
 use super::Error;
 
 /// Of one stream. The largest public charts render to a few megabytes.
-pub const MOST_BYTES: usize = 128 << 20;
+pub const MAX_BYTES: usize = 128 << 20;
 const MOST_DEPTH: usize = 64;
 /// In one document, counting what its aliases stand for.
 const MOST_NODES: usize = 2_000_000;
@@ -100,7 +100,7 @@ fn options(duplicate_keys: DuplicateKeyPolicy) -> Options {
             max_depth: MOST_DEPTH,
             max_nodes: MOST_NODES,
             max_events: 2 * MOST_NODES,
-            max_total_scalar_bytes: MOST_BYTES,
+            max_total_scalar_bytes: MAX_BYTES,
             enforce_alias_anchor_ratio: false,
         },
     }

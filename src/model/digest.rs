@@ -7,7 +7,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use super::{Metadata, SmallMap, SourceKind, View, object::or_default, small_map::tight};
+use super::{KeyFilter, Metadata, SmallMap, SourceKind, object::or_default, small_map::tight};
 
 /// The first 64 bits of a SHA-256 or an HMAC-SHA-256 over length-prefixed parts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -146,7 +146,7 @@ impl Data {
         std::iter::once(&self.digests).chain(&self.former)
     }
 
-    pub fn within<'a>(&'a self, view: &'a View) -> impl Iterator<Item = (&'a String, Digest)> {
+    pub fn within<'a>(&'a self, view: &'a KeyFilter) -> impl Iterator<Item = (&'a String, Digest)> {
         self.digests.iter().filter(|(key, _)| view.covers(key)).map(|(key, digest)| (key, *digest))
     }
 }
@@ -172,7 +172,7 @@ mod tests {
             reduce(SourceKind::Secret, secret, &[]).digests.get("key").unwrap().to_string(),
             "07f8bdf85ac84c5f"
         );
-        assert_eq!(Digest::sum(config.within(&View::ALL)).to_string(), "a0838b26e029cd51");
+        assert_eq!(Digest::sum(config.within(&KeyFilter::ALL)).to_string(), "a0838b26e029cd51");
     }
 
     #[test]

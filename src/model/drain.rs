@@ -91,21 +91,21 @@ impl Placement {
 
 /// A PodDisruptionBudget.
 #[derive(Clone, Debug)]
-pub struct Budget {
+pub struct Pdb {
     pub name: String,
     selector: Option<Selector>,
     /// It would allow no eviction even if all its pods were healthy.
     pub leaves_no_room: bool,
 }
 
-impl From<&Object> for Budget {
-    fn from(Object { metadata, spec, status }: &Object) -> Budget {
+impl From<&Object> for Pdb {
+    fn from(Object { metadata, spec, status }: &Object) -> Pdb {
         let selector = Option::<LabelSelector>::deserialize(&spec["selector"])
             .ok()
             .flatten()
             .and_then(|selector| selector.try_into().ok());
         let (needed, expected) = (status["desiredHealthy"].as_i64(), status["expectedPods"].as_i64());
-        Budget {
+        Pdb {
             name: metadata.name.clone(),
             selector,
             leaves_no_room: expected > Some(0) && needed >= expected,
@@ -113,7 +113,7 @@ impl From<&Object> for Budget {
     }
 }
 
-impl Budget {
+impl Pdb {
     pub fn covers(&self, labels: &BTreeMap<String, String>) -> bool {
         self.selector.as_ref().is_some_and(|selector| selector.matches(labels))
     }
@@ -121,29 +121,29 @@ impl Budget {
 
 /// What a namespace holds that bears on moving its pods.
 #[derive(Clone, Debug, Default)]
-pub struct Surroundings {
-    pub budgets: Vec<Budget>,
+pub struct DrainConstraints {
+    pub budgets: Vec<Pdb>,
     /// The claims that only one node can mount at a time.
     pub exclusive_claims: Vec<String>,
 }
 
 /// The template annotation through which a workload is surged: the time, then the nodes it is to leave.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Departure {
+pub struct MovedFrom {
     pub at: Time,
     pub nodes: Vec<String>,
 }
 
-impl Departure {
+impl MovedFrom {
     const MOST_NODES: usize = 16;
 
-    pub fn new<'a>(at: Time, nodes: impl IntoIterator<Item = &'a String>) -> Departure {
-        Departure { at, nodes: nodes.into_iter().take(Departure::MOST_NODES).cloned().collect() }
+    pub fn new<'a>(at: Time, nodes: impl IntoIterator<Item = &'a String>) -> MovedFrom {
+        MovedFrom { at, nodes: nodes.into_iter().take(MovedFrom::MOST_NODES).cloned().collect() }
     }
 
-    pub fn read(text: &str) -> Option<Departure> {
+    pub fn read(text: &str) -> Option<MovedFrom> {
         let mut words = text.split_whitespace();
-        Some(Departure {
+        Some(MovedFrom {
             at: words.next()?.parse::<jiff::Timestamp>().ok()?.into(),
             nodes: words.map(str::to_owned).collect(),
         })
@@ -163,7 +163,7 @@ mod tests {
     #[test]
     fn a_departure_keeps_its_format() {
         let text = "2026-01-02T03:04:05.678Z node-a node-b";
-        assert_eq!(Departure::read(text).unwrap().encode(), text);
+        assert_eq!(MovedFrom::read(text).unwrap().encode(), text);
     }
 
     #[test]

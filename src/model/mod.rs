@@ -9,42 +9,36 @@ mod object;
 mod pattern;
 mod pod;
 mod policy;
-mod progress;
-pub mod record;
 mod references;
 mod rollout;
 mod scope;
-mod small_map;
+pub mod small_map;
 mod source;
 mod status;
 mod time;
-mod trial;
 mod window;
 mod workload;
 
 pub use digest::{Data, Digest, Digests, SourceBody};
-pub use drain::{Budget, Departure, Node, Placement, Surroundings, Taints};
+pub use drain::{DrainConstraints, MovedFrom, Node, Pdb, Placement, Taints};
 pub use kinds::{Kind, Kinds};
-pub use method::Method;
-pub use object::{Annotations, Metadata, Object, Version, items, or_default, text};
+pub use method::RestartMethod;
+pub use object::{Annotations, Metadata, Object, ResourceVersion, items, or_default, text};
 pub use pattern::Pattern;
-pub use pod::{Cohort, Pod};
+pub use pod::{Pod, PodSet};
 pub use policy::{Origin, Place, Policy, Problem, Strategy};
-pub use progress::{Author, Extra, Progress, Task};
-pub use record::Record;
 pub use references::{Reference, References};
-pub use rollout::{Brake, Handover, Renewal, Rollout};
+pub use rollout::{PauseReason, PodReplacement, Rollout, RolloutStrategy};
 pub use scope::Scope;
 pub use small_map::SmallMap;
-pub use source::{Marks, SourceId, SourceKind, SourceRef, View};
-pub use status::{Concern, Reason, State, Status, Warning};
+pub use source::{KeyFilter, SourceId, SourceKind, SourceRef, SourceSettings};
+pub use status::{Reason, State, Status, Warning, WarningReason};
 pub use time::{Time, parse_duration, show_duration};
-pub use trial::{Stage, Trial, Tried};
-pub use window::Windows;
-pub use workload::{Workload, WorkloadId};
+pub use window::MaintenanceWindows;
+pub use workload::{WorkloadId, WorkloadObject};
 
 /// The annotations that freshen writes.
-pub mod written {
+pub mod annotation {
     /// In the pod template: changing it is what restarts the pods.
     pub const CHECKSUM: &str = "freshen.dev/checksum";
     /// In the workload's metadata: the values that the pods started with.
@@ -68,7 +62,7 @@ pub mod helm {
 }
 
 /// Joins items with commas. Messages end up in Events and records, so a long list is cut.
-pub fn enumerate<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
+pub fn join_truncated<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
     const SHOWN: usize = 6;
     let mut items = items.into_iter();
     let shown: Vec<_> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
@@ -79,7 +73,7 @@ pub fn enumerate<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) -> St
 }
 
 /// The first `limit` bytes of `text`, at most.
-pub fn clip(text: &str, limit: usize) -> &str {
+pub fn truncate(text: &str, limit: usize) -> &str {
     &text[..text.floor_char_boundary(limit)]
 }
 

@@ -11,15 +11,15 @@ pub type Annotations = SmallMap<String, String>;
 
 /// A `resourceVersion`. Writes to one etcd are ordered by it, whatever their kinds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Version(pub u64);
+pub struct ResourceVersion(pub u64);
 
-impl Version {
-    pub fn parse(text: &str) -> Version {
-        Version(text.parse().unwrap_or_default())
+impl ResourceVersion {
+    pub fn parse(text: &str) -> ResourceVersion {
+        ResourceVersion(text.parse().unwrap_or_default())
     }
 }
 
-impl fmt::Display for Version {
+impl fmt::Display for ResourceVersion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
@@ -43,7 +43,7 @@ pub struct Metadata {
     #[serde(deserialize_with = "or_default")]
     pub uid: String,
     #[serde(rename = "resourceVersion", deserialize_with = "version")]
-    pub version: Version,
+    pub version: ResourceVersion,
     pub generation: Option<i64>,
     #[serde(deserialize_with = "time")]
     pub creation_timestamp: Option<Time>,
@@ -122,8 +122,8 @@ fn time<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Time>, D::Error> {
     Value::deserialize(from).map(|value| Time::deserialize(value).ok())
 }
 
-fn version<'de, D: Deserializer<'de>>(from: D) -> Result<Version, D::Error> {
-    Value::deserialize(from).map(|value| Version::parse(text(&value)))
+fn version<'de, D: Deserializer<'de>>(from: D) -> Result<ResourceVersion, D::Error> {
+    Value::deserialize(from).map(|value| ResourceVersion::parse(text(&value)))
 }
 
 fn labels<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String>, D::Error> {

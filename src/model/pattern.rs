@@ -9,19 +9,19 @@ pub enum Pattern {
     Name(SourceRef),
     /// `*` stands for any run of characters.
     Glob(SourceKind, String),
-    Regex(SourceKind, Expression),
+    Regex(SourceKind, NameRegex),
 }
 
 #[derive(Clone, Debug)]
-pub struct Expression(Regex);
+pub struct NameRegex(Regex);
 
-impl PartialEq for Expression {
-    fn eq(&self, other: &Expression) -> bool {
+impl PartialEq for NameRegex {
+    fn eq(&self, other: &NameRegex) -> bool {
         self.0.as_str() == other.0.as_str()
     }
 }
 
-impl Eq for Expression {}
+impl Eq for NameRegex {}
 
 impl Pattern {
     pub fn glob(kind: SourceKind, name: &str) -> Pattern {
@@ -38,7 +38,7 @@ impl Pattern {
             return Some(Pattern::Name(SourceRef::local(kind, text)));
         }
         let compiled = RegexBuilder::new(&format!("^{text}$")).unicode(false).size_limit(64 << 10).build();
-        compiled.ok().map(|regex| Pattern::Regex(kind, Expression(regex)))
+        compiled.ok().map(|regex| Pattern::Regex(kind, NameRegex(regex)))
     }
 
     pub fn matches(&self, source: &SourceRef) -> bool {

@@ -6,9 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Departure, Digest, Object, References, Time, Version,
+    Digest, MovedFrom, Object, References, ResourceVersion, Time, annotation,
     object::{items, text},
-    written,
 };
 
 const FAULTS: [&str; 2] = ["CrashLoopBackOff", "CreateContainerConfigError"];
@@ -17,12 +16,12 @@ const FAULTS: [&str; 2] = ["CrashLoopBackOff", "CreateContainerConfigError"];
 pub struct Pod {
     pub name: String,
     pub uid: String,
-    pub version: Version,
+    pub version: ResourceVersion,
     pub created: Time,
     /// Being deleted, or finished: it will not serve again.
-    pub leaving: bool,
+    pub terminating: bool,
     /// The end of its grace period, if it is being deleted.
-    pub deleted_by: Option<Time>,
+    pub deletion_deadline: Option<Time>,
     pub node: Option<String>,
     /// That of the template that it was made from.
     pub checksum: Option<String>,
@@ -34,11 +33,14 @@ pub struct Pod {
     pub labels: BTreeMap<String, String>,
     /// The names of its PersistentVolumeClaims.
     pub claims: Vec<String>,
-    pub departure: Option<Departure>,
+    pub moved_from: Option<MovedFrom>,
     pub containers: usize,
     /// For each container that has started, when it last did.
     pub starts: Vec<Time>,
     pub references: References,
+    /// False until a kubelet has reported on the pod, and again once the node controller has marked
+    /// the pod as not Ready because its node stopped answering.
+    pub kubelet_answers: bool,
 }
 
 impl Pod {
@@ -50,7 +52,7 @@ impl Pod {
         Pod {
             name: metadata.name.clone(),
             uid: metadata.uid.clone(),
-            checksum: metadata.annotations.get(written::CHECKSUM).cloned(),
+            checksum: metadata.annotations.get(annotation::CHECKSUM).cloned(),
             ready_since: ready
                 .map(|ready| Time::deserialize(&ready["lastTransitionTime"]).unwrap_or_default()),
             failing: FAULTS.into_iter().find(|fault| {
@@ -58,20 +60,24 @@ impl Pod {
             }),
             version: metadata.version,
             created: metadata.creation_timestamp.unwrap_or_default(),
-            leaving: metadata.deletion_timestamp.is_some()
+            terminating: metadata.deletion_timestamp.is_some()
                 || matches!(text(&status["phase"]), "Succeeded" | "Failed"),
-            deleted_by: metadata.deletion_timestamp,
+            deletion_deadline: metadata.deletion_timestamp,
             stranded: super::dialect::is_stranded(spec),
             labels: metadata.labels.clone(),
             claims: items(&spec["volumes"])
                 .iter()
                 .filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str().map(str::to_owned))
                 .collect(),
-            departure: metadata.annotations.get(written::MOVED_FROM).and_then(|text| Departure::read(text)),
+            moved_from: metadata
+                .annotations
+                .get(annotation::MOVED_FROM)
+                .and_then(|text| MovedFrom::read(text)),
             node: spec["nodeName"].as_str().map(str::to_owned),
             containers: items(&spec["initContainers"]).len() + items(&spec["containers"]).len(),
             starts: containers().filter_map(last_start).collect(),
             references: References::of(spec),
+            kubelet_answers: kubelet_answers(status),
         }
     }
 
@@ -84,9 +90,36 @@ impl Pod {
         self.failing.map(|fault| format!("pod {} is in {fault}", self.name))
     }
 
+    /// Whether the pod's node has stopped answering. It is inferred from the pod, since freshen may
+    /// have no right to read nodes.
+    pub fn is_on_dead_node(&self, now: Time) -> bool {
+        // A live kubelet confirms a deletion by its deadline, and reports on a new pod within seconds.
+        const KUBELET_GRACE: std::time::Duration = std::time::Duration::from_secs(30);
+        if self.node.is_none() {
+            return false;
+        }
+        let overdue = self.deletion_deadline.is_some_and(|deadline| now >= deadline + KUBELET_GRACE);
+        overdue || (!self.kubelet_answers && now >= self.created + KUBELET_GRACE)
+    }
+
     pub fn has_started(&self) -> bool {
         !self.starts.is_empty()
     }
+}
+
+fn kubelet_answers(status: &Value) -> bool {
+    let conditions = items(&status["conditions"]);
+    let condition = |name: &str| conditions.iter().find(|it| it["type"] == name).unwrap_or(&Value::Null);
+    let containers = items(&status["containerStatuses"]);
+    let has_reported = !containers.is_empty() || !condition("Ready").is_null();
+    // The node controller changes only the Ready condition. A kubelet would change the containers'
+    // readiness too, or name a readiness gate.
+    let marked_by_node_controller = matches!(text(&condition("Ready")["status"]), "False" | "Unknown")
+        && condition("Ready")["reason"] != "ReadinessGatesNotReady"
+        && !containers.is_empty()
+        && containers.iter().all(|container| container["ready"] == true)
+        && condition("ContainersReady")["status"] != "False";
+    has_reported && !marked_by_node_controller
 }
 
 fn last_start(container: &Value) -> Option<Time> {
@@ -102,20 +135,20 @@ fn last_start(container: &Value) -> Option<Time> {
 ///
 /// Creation times are whole seconds, so the pods of the last second are told apart by UID.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cohort {
+pub struct PodSet {
     until: Time,
     /// Those created at `until`; none if all of them count.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     last: Option<Vec<Digest>>,
 }
 
-impl Cohort {
+impl PodSet {
     const MOST_NAMED: usize = 64;
 
-    pub fn of<'a>(pods: impl IntoIterator<Item = &'a Pod> + Clone) -> Cohort {
+    pub fn of<'a>(pods: impl IntoIterator<Item = &'a Pod> + Clone) -> PodSet {
         let until = pods.clone().into_iter().map(|pod| pod.created).max().unwrap_or_default();
         let last = pods.into_iter().filter(|pod| pod.created == until).map(|pod| Digest::of([&pod.uid]));
-        Cohort { until, last: Some(last.collect::<Vec<_>>()).filter(|last| last.len() <= Cohort::MOST_NAMED) }
+        PodSet { until, last: Some(last.collect::<Vec<_>>()).filter(|last| last.len() <= PodSet::MOST_NAMED) }
     }
 
     pub fn is_empty(&self) -> bool {

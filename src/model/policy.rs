@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 use super::{
-    Digest, Marks, Pattern, Reference, References, Scope, SourceKind, SourceRef, View, Windows, clip,
+    Digest, KeyFilter, MaintenanceWindows, Pattern, Reference, References, Scope, SourceKind, SourceRef,
+    SourceSettings, truncate,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +53,14 @@ pub struct Problem {
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot read {:?} in {} on {}: {}", clip(&self.value, 100), self.key, self.place, self.fix)
+        write!(
+            f,
+            "cannot read {:?} in {} on {}: {}",
+            truncate(&self.value, 100),
+            self.key,
+            self.place,
+            self.fix
+        )
     }
 }
 
@@ -67,7 +75,7 @@ pub struct Policy {
     pub marked: Vec<SourceKind>,
     /// The kinds that neither the Namespace nor `--all` may add.
     pub declined: Vec<SourceKind>,
-    pub heeds_other_marks: bool,
+    pub honors_reloader_ignore: bool,
     /// It is a Job or CronJob that another tool would have run again.
     pub expects_rerun: bool,
     /// A restart comes no sooner than this after the first edit, however many follow.
@@ -82,7 +90,7 @@ pub struct Policy {
     /// It is not from the Namespace.
     pub strategy_is_own: bool,
     /// `Some(None)` if it cannot be read.
-    pub window: Option<Option<Windows>>,
+    pub window: Option<Option<MaintenanceWindows>>,
     pub paused: Option<Place>,
     pub surge_on_drain: Option<bool>,
     pub problems: Vec<Problem>,
@@ -91,7 +99,7 @@ pub struct Policy {
 
 impl Policy {
     /// One problem is enough for each annotation.
-    pub fn complain(&mut self, problem: Problem) {
+    pub fn add_problem(&mut self, problem: Problem) {
         if self.problems.iter().all(|known| known.key != problem.key) {
             self.problems.push(problem);
         }
@@ -103,8 +111,8 @@ impl Policy {
         &self,
         references: &'a References,
         existing: impl Fn() -> I,
-        marks: impl Fn(&SourceRef) -> Marks,
-    ) -> BTreeMap<SourceRef, View> {
+        marks: impl Fn(&SourceRef) -> SourceSettings,
+    ) -> BTreeMap<SourceRef, KeyFilter> {
         let referenced = references.iter().filter(|Reference { source, .. }| {
             self.auto.contains(&source.kind) || self.marked.contains(&source.kind) && marks(source).marked
         });
@@ -112,12 +120,12 @@ impl Policy {
             referenced.map(|found| (found.source.clone(), found.view())).collect();
         for pattern in &self.watch {
             if let Pattern::Name(source) = pattern {
-                views.insert(source.clone(), View::ALL);
+                views.insert(source.clone(), KeyFilter::ALL);
                 continue;
             }
             let referenced = references.iter().map(|found| (found.source.kind, found.source.name.as_str()));
             let matching = |(kind, name)| {
-                pattern.matches_local(kind, name).then(|| (SourceRef::local(kind, name), View::ALL))
+                pattern.matches_local(kind, name).then(|| (SourceRef::local(kind, name), KeyFilter::ALL))
             };
             views.extend(referenced.filter_map(matching));
             views.extend(existing().filter_map(matching));
@@ -126,19 +134,19 @@ impl Policy {
             for (_, key) in self.ignore.iter().filter(|(pattern, _)| pattern.matches(source)) {
                 match key {
                     Some(key) => view.remove(key),
-                    None => *view = View::NONE,
+                    None => *view = KeyFilter::NONE,
                 }
             }
-            let Marks { ignored, ignored_by_others, .. } = marks(source);
-            if ignored.unwrap_or(ignored_by_others && self.heeds_other_marks) {
-                *view = View::NONE;
+            let SourceSettings { ignored, ignored_by_others, .. } = marks(source);
+            if ignored.unwrap_or(ignored_by_others && self.honors_reloader_ignore) {
+                *view = KeyFilter::NONE;
             }
         }
         views
     }
 
     /// Whether an open pattern covers the source.
-    pub fn catches(&self, source: &SourceRef) -> bool {
+    pub fn matches_pattern(&self, source: &SourceRef) -> bool {
         self.watch.iter().any(|pattern| pattern.is_open() && pattern.matches(source))
     }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
-    Data, Digest, SourceKind, SourceRef, View,
+    Data, Digest, KeyFilter, SourceKind, SourceRef,
     object::{items, text},
 };
 
@@ -62,9 +62,9 @@ pub struct Reference {
 }
 
 impl Reference {
-    pub fn view(&self) -> View {
+    pub fn view(&self) -> KeyFilter {
         let lists: Option<Vec<_>> = self.uses.iter().map(|used| used.keys.as_ref()).collect();
-        lists.map_or(View::ALL, |lists| View::Only(lists.into_iter().flatten().cloned().collect()))
+        lists.map_or(KeyFilter::ALL, |lists| KeyFilter::Only(lists.into_iter().flatten().cloned().collect()))
     }
 
     pub fn is_optional(&self) -> bool {
@@ -228,8 +228,8 @@ mod tests {
 
     use super::*;
 
-    fn only(keys: &[&str]) -> View {
-        View::Only(keys.iter().map(|&key| key.to_owned()).collect())
+    fn only(keys: &[&str]) -> KeyFilter {
+        KeyFilter::Only(keys.iter().map(|&key| key.to_owned()).collect())
     }
 
     fn mounted(files: Value, mount: Value) -> Reference {
@@ -242,11 +242,11 @@ mod tests {
         let listed =
             json!({"name": "c", "items": [{"key": "a", "path": "dir/a"}, {"key": "b", "path": "dirt"}]});
         for (files, mount, view) in [
-            (json!({"name": "c"}), json!({"name": "v"}), View::ALL),
-            (json!({"name": "c", "items": []}), json!({"name": "v", "subPath": "./"}), View::ALL),
+            (json!({"name": "c"}), json!({"name": "v"}), KeyFilter::ALL),
+            (json!({"name": "c", "items": []}), json!({"name": "v", "subPath": "./"}), KeyFilter::ALL),
             (json!({"name": "c"}), json!({"name": "v", "subPath": "a"}), only(&["a"])),
             (json!({"name": "c"}), json!({"name": "v", "subPath": "..data/a"}), only(&["a"])),
-            (json!({"name": "c"}), json!({"name": "v", "subPathExpr": "$(POD)"}), View::ALL),
+            (json!({"name": "c"}), json!({"name": "v", "subPathExpr": "$(POD)"}), KeyFilter::ALL),
             (listed.clone(), json!({"name": "v"}), only(&["a", "b"])),
             (listed.clone(), json!({"name": "v", "subPath": "dir/"}), only(&["a"])),
         ] {

@@ -4,7 +4,7 @@ use super::Pod;
 
 /// What makes a workload's pods start again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Renewal {
+pub enum PodReplacement {
     /// Its controller rolls a changed template out.
     #[default]
     Template,
@@ -24,7 +24,7 @@ pub enum Renewal {
 
 /// Something a person set that stops a rollout short.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Brake {
+pub enum PauseReason {
     Paused,
     /// The pods above the partition are done, and the rest are kept as they were.
     Partition,
@@ -36,7 +36,7 @@ pub enum Brake {
 
 /// How a rollout goes from old pods to new ones, the gentlest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Handover {
+pub enum RolloutStrategy {
     /// No old pod goes until a new one is available.
     Surge,
     /// New pods start at once, and some old ones go at once.
@@ -51,48 +51,59 @@ pub enum Handover {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Rollout {
     /// No controller has ever reported on it.
-    pub silent: bool,
+    pub never_observed: bool,
     /// Whether the counts below describe the current template.
     pub observed: bool,
     pub desired: u32,
     pub total: u32,
     pub updated: u32,
     pub available: u32,
-    pub brake: Option<Brake>,
+    pub pause: Option<PauseReason>,
     /// Its own controller has given up on it.
-    pub stalled: bool,
+    pub controller_failed: bool,
     /// Whether its own controller says that it is done, if that says anything.
     pub finished: Option<bool>,
-    pub renewal: Renewal,
-    pub handover: Handover,
+    /// Its own controller says that it is healthy, or working through a step such as an analysis.
+    /// `--rollout-timeout` does not apply meanwhile.
+    pub controller_in_charge: bool,
+    pub replacement: PodReplacement,
+    pub strategy: RolloutStrategy,
     pub min_ready_seconds: u32,
     /// Its pods are numbered, and those below this number are to be kept.
-    pub ordered_from: Option<u32>,
+    pub first_ordinal: Option<u32>,
 }
 
-impl Renewal {
+impl PodReplacement {
     pub fn has_lasting_pods(self) -> bool {
-        !matches!(self, Renewal::NextRun | Renewal::Never)
+        !matches!(self, PodReplacement::NextRun | PodReplacement::Never)
     }
 
     /// Whether a new template alone replaces the pods.
     pub fn rolls(self) -> bool {
-        matches!(self, Renewal::Template | Renewal::Environment | Renewal::Instantiate)
+        matches!(self, PodReplacement::Template | PodReplacement::Environment | PodReplacement::Instantiate)
     }
 }
 
 impl Rollout {
-    /// What to say of one that is `stalled`.
+    /// What to say of one that is `controller_failed`.
     pub const STALLED: &str = "its own controller has given up on it";
+
+    /// Why the rollout has failed, judged by its controller and by the pods that it has created.
+    pub fn failure<'a>(&self, new_pods: impl IntoIterator<Item = &'a Pod>) -> Option<String> {
+        if self.controller_failed {
+            return Some(Rollout::STALLED.into());
+        }
+        new_pods.into_iter().find_map(Pod::failure)
+    }
 
     /// Whether its partition keeps the pod as it is.
     pub fn keeps(&self, pod: &Pod) -> bool {
-        self.ordered_from.zip(pod.ordinal()).is_some_and(|(first, ordinal)| ordinal < first)
+        self.first_ordinal.zip(pod.ordinal()).is_some_and(|(first, ordinal)| ordinal < first)
     }
 
     /// Whether it goes through its pods by number, and its partition does not keep this one.
     pub fn reaches(&self, pod: &Pod) -> bool {
-        self.ordered_from.is_some() && !self.keeps(pod)
+        self.first_ordinal.is_some() && !self.keeps(pod)
     }
 
     /// No pod of an earlier template is left.
@@ -112,6 +123,6 @@ impl Rollout {
     /// Whether its controller has nothing left to do. That of OnDelete leaves earlier templates be.
     pub fn is_settled(&self) -> bool {
         self.is_complete()
-            || self.renewal == Renewal::OnDelete && self.observed && self.available >= self.desired
+            || self.replacement == PodReplacement::OnDelete && self.observed && self.available >= self.desired
     }
 }

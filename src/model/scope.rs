@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Annotations, Policy, SourceKind, Workload,
+    Annotations, Policy, SourceKind, WorkloadObject,
     dialect::{self, Dialect},
 };
 
@@ -30,26 +30,21 @@ impl Scope {
         self.only.is_none_or(|only| (only == SourceKind::ConfigMap) == (kind == SourceKind::ConfigMap))
     }
 
-    pub fn policy(&self, workload: &Workload, namespace: &Annotations) -> Policy {
+    pub fn policy(&self, workload: &WorkloadObject, namespace: &Annotations) -> Policy {
         let by_default = self.all && workload.id.namespace != "kube-system" && !workload.is_freshen;
         self.apply(workload, namespace, by_default)
     }
 
-    /// The policy under which the workload's record was written. A record shows that it is tracked,
-    /// even to someone who cannot read the Namespace that opted it in.
-    pub fn recorded_policy(workload: &Workload, namespace: &Annotations) -> Policy {
-        let Some(record) = workload.record.record() else {
-            return Scope::default().policy(workload, namespace);
-        };
-        match record.scope.policy(workload, namespace) {
-            Policy { opt_in: None, .. } => {
-                Policy { scope: record.scope.clone(), ..record.scope.apply(workload, namespace, true) }
-            }
-            policy => policy,
+    /// The policy of a workload that is known to be tracked, whatever opted it in.
+    pub fn policy_of_tracked(&self, workload: &WorkloadObject, namespace: &Annotations) -> Policy {
+        let policy = self.policy(workload, namespace);
+        if policy.opt_in.is_some() {
+            return policy;
         }
+        Policy { scope: self.clone(), ..self.apply(workload, namespace, true) }
     }
 
-    fn apply(&self, workload: &Workload, namespace: &Annotations, by_default: bool) -> Policy {
+    fn apply(&self, workload: &WorkloadObject, namespace: &Annotations, by_default: bool) -> Policy {
         let mut policy = dialect::policy(workload, namespace, by_default, &self.without);
         policy.marked.retain(|kind| self.covers(*kind));
         policy.auto.retain(|kind| self.covers(*kind));

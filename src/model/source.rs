@@ -127,7 +127,7 @@ impl From<SourceRef> for String {
 
 /// What a source's own annotations say.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Marks {
+pub struct SourceSettings {
     /// None if freshen's own annotation does not say.
     pub ignored: Option<bool>,
     pub ignored_by_others: bool,
@@ -139,35 +139,35 @@ pub struct Marks {
 /// The keys of one source that count for one workload.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum View {
+pub enum KeyFilter {
     Only(BTreeSet<String>),
     Except(BTreeSet<String>),
 }
 
-impl View {
-    pub const ALL: View = View::Except(BTreeSet::new());
-    pub const NONE: View = View::Only(BTreeSet::new());
+impl KeyFilter {
+    pub const ALL: KeyFilter = KeyFilter::Except(BTreeSet::new());
+    pub const NONE: KeyFilter = KeyFilter::Only(BTreeSet::new());
 
     pub fn covers(&self, key: &str) -> bool {
         match self {
-            View::Only(keys) => keys.contains(key),
-            View::Except(keys) => !keys.contains(key),
+            KeyFilter::Only(keys) => keys.contains(key),
+            KeyFilter::Except(keys) => !keys.contains(key),
         }
     }
 
-    pub fn intersect(&self, other: &View) -> View {
+    pub fn intersect(&self, other: &KeyFilter) -> KeyFilter {
         match (self, other) {
-            (View::Except(these), View::Except(those)) => View::Except(these | those),
-            (View::Only(keys), view) | (view, View::Only(keys)) => {
-                View::Only(keys.iter().filter(|key| view.covers(key)).cloned().collect())
+            (KeyFilter::Except(these), KeyFilter::Except(those)) => KeyFilter::Except(these | those),
+            (KeyFilter::Only(keys), view) | (view, KeyFilter::Only(keys)) => {
+                KeyFilter::Only(keys.iter().filter(|key| view.covers(key)).cloned().collect())
             }
         }
     }
 
     pub fn remove(&mut self, key: &str) {
         match self {
-            View::Only(keys) => keys.remove(key),
-            View::Except(keys) => keys.insert(key.to_owned()),
+            KeyFilter::Only(keys) => keys.remove(key),
+            KeyFilter::Except(keys) => keys.insert(key.to_owned()),
         };
     }
 }

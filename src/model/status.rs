@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Time, clip};
+use super::{Time, truncate};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -74,7 +74,7 @@ pub enum Reason {
 
 impl Reason {
     /// Whether a hold for this reason is what someone set up, and so no cause for alarm.
-    pub fn is_asked_for(self) -> bool {
+    pub fn is_intentional(self) -> bool {
         matches!(
             self,
             Reason::RolloutPaused
@@ -146,7 +146,7 @@ pub struct Status {
 
 impl Status {
     pub fn new(reason: Reason, message: impl AsRef<str>, since: Option<Time>) -> Status {
-        Status { reason, message: clip(message.as_ref(), 1000).to_owned(), since, until: None }
+        Status { reason, message: truncate(message.as_ref(), 1000).to_owned(), since, until: None }
     }
 
     pub fn state(&self) -> State {
@@ -157,12 +157,12 @@ impl Status {
 /// Something that a person should know about a workload, whatever its state.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Warning {
-    pub reason: Concern,
+    pub reason: WarningReason,
     pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub enum Concern {
+pub enum WarningReason {
     BadAnnotation,
     BadRecord,
     CannotSurge,
@@ -173,13 +173,13 @@ pub enum Concern {
     WriteFailed,
 }
 
-impl Concern {
+impl WarningReason {
     pub fn with(self, message: impl Into<String>) -> Warning {
         Warning { reason: self, message: message.into() }
     }
 }
 
-impl fmt::Display for Concern {
+impl fmt::Display for WarningReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }

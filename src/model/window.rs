@@ -8,11 +8,11 @@ use super::Time;
 
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const DAY: u16 = 24 * 60;
-const MOST_BYTES: usize = 1000;
+const MAX_BYTES: usize = 1000;
 const FORM: &str = "write days, hours and zone, as in Mon-Fri 02:00-04:00 Europe/Berlin";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Windows {
+pub struct MaintenanceWindows {
     written: String,
     each: Vec<Window>,
 }
@@ -27,7 +27,7 @@ struct Window {
     zone: TimeZone,
 }
 
-impl Windows {
+impl MaintenanceWindows {
     /// `now` if one is open, else when the next opens.
     pub fn next_open(&self, now: Time) -> Option<Time> {
         self.each.iter().filter_map(|window| window.next_open(now.into())).min().map(Time::from)
@@ -60,20 +60,24 @@ impl Window {
     }
 }
 
-impl FromStr for Windows {
+impl FromStr for MaintenanceWindows {
     type Err = String;
 
-    fn from_str(text: &str) -> Result<Windows, String> {
-        if text.len() > MOST_BYTES {
-            return Err(format!("windows take at most {MOST_BYTES} bytes"));
+    fn from_str(text: &str) -> Result<MaintenanceWindows, String> {
+        if text.len() > MAX_BYTES {
+            return Err(format!("windows take at most {MAX_BYTES} bytes"));
         }
         let parts: Vec<_> = text.split([';', '\n']).map(str::trim).filter(|part| !part.is_empty()).collect();
         let each: Vec<_> = parts.iter().map(|part| window(part)).collect::<Result<_, _>>()?;
-        if each.is_empty() { Err(FORM.into()) } else { Ok(Windows { written: parts.join("; "), each }) }
+        if each.is_empty() {
+            Err(FORM.into())
+        } else {
+            Ok(MaintenanceWindows { written: parts.join("; "), each })
+        }
     }
 }
 
-impl fmt::Display for Windows {
+impl fmt::Display for MaintenanceWindows {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.written)
     }
@@ -154,7 +158,7 @@ mod tests {
             ("02:00-04:00 Europe/Berlin", "10-25T02:59", "10-25T02:59"),
         ] {
             assert_eq!(
-                windows.parse::<Windows>().unwrap().next_open(time(now)),
+                windows.parse::<MaintenanceWindows>().unwrap().next_open(time(now)),
                 Some(time(opens)),
                 "{windows} at {now}"
             );
@@ -176,7 +180,7 @@ mod tests {
             "01:00-02:00, 03:00-04:00",
             "UTC",
         ] {
-            assert!(text.parse::<Windows>().is_err(), "{text}");
+            assert!(text.parse::<MaintenanceWindows>().is_err(), "{text}");
         }
     }
 
@@ -188,7 +192,7 @@ mod tests {
             text in "(Mon|Sat-Tue|é|-)? ?[0-2]?[0-9]:[0-6]0-[0-2][0-9]:[03]0 ?(Europe/Berlin|Pacific/Chatham|x)?",
             minutes in 0..600_000u64,
         ) {
-            if let Ok(windows) = text.parse::<Windows>() {
+            if let Ok(windows) = text.parse::<MaintenanceWindows>() {
                 let now = time("01-01T00:00") + std::time::Duration::from_secs(minutes * 60);
                 let opens = windows.next_open(now).unwrap();
                 prop_assert!(opens >= now);

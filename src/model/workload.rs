@@ -5,13 +5,11 @@ use std::{fmt, ops::Deref, sync::Arc};
 use serde_json::Value;
 
 use super::{
-    Annotations, Author, Departure, Digest, Kind, Object, Placement, Progress, References, Rollout, Version,
-    dialect, helm,
-    kinds::{self, Ownership, Standing},
+    Annotations, Digest, Kind, MovedFrom, Object, Placement, References, ResourceVersion, Rollout,
+    annotation, dialect, helm,
+    kinds::{self, KindClass, Ownership},
     object::{items, text, text_map},
-    record::Stored,
     small_map::tight,
-    written,
 };
 
 /// Shared, since every index, queue and timer holds one.
@@ -46,14 +44,14 @@ impl fmt::Display for WorkloadId {
 }
 
 #[derive(Clone, Debug)]
-pub struct Workload {
+pub struct WorkloadObject {
     pub id: WorkloadId,
     pub uid: String,
-    pub version: Version,
+    pub version: ResourceVersion,
     pub deleting: bool,
     pub is_freshen: bool,
     /// Another workload controls it, and has copied its own annotations to it.
-    pub is_part: bool,
+    pub is_owned: bool,
     pub release: Option<String>,
     /// Those that people set; what freshen writes has fields of its own.
     pub annotations: Annotations,
@@ -61,25 +59,23 @@ pub struct Workload {
     /// Of the whole template, the checksum included.
     pub template: Digest,
     pub checksum: Option<String>,
-    pub record: Stored,
     pub approved: Option<String>,
     pub references: References,
-    pub pods: Flock,
-    pub progress: Option<Box<Progress>>,
+    pub pods: PodSelector,
     pub generation: i64,
     pub placement: Placement,
-    pub departure: Option<Departure>,
+    pub moved_from: Option<MovedFrom>,
     pub leftovers: Box<[dialect::Leftover]>,
     /// For a Rollout with a `workloadRef`: that workload, and the generation of it that was observed.
-    pub borrows: Option<Box<(WorkloadId, i64)>>,
+    pub workload_ref: Option<Box<(WorkloadId, i64)>>,
     /// For that workload: the Rollout that runs its template.
-    pub driver: Option<WorkloadId>,
+    pub argo_rollout: Option<WorkloadId>,
     pub rollout: Rollout,
 }
 
 /// How to find a workload's pods.
 #[derive(Clone, Debug)]
-pub struct Flock {
+pub struct PodSelector {
     /// As the API takes it.
     pub selector: String,
     ownership: Ownership,
@@ -87,84 +83,81 @@ pub struct Flock {
     owner: String,
 }
 
-impl Workload {
-    pub fn reduce(kind: &'static Kind, object: &Object) -> Workload {
+impl WorkloadObject {
+    pub fn reduce(kind: &'static Kind, object: &Object) -> WorkloadObject {
         let metadata = &object.metadata;
         let template = kind.template(&object.spec);
         let mut annotations = metadata.annotations.clone();
-        let record = Stored::read(annotations.remove(written::RECORD).as_deref(), &metadata.uid);
-        let progress = annotations
-            .remove(written::PROGRESS)
-            .and_then(|text| Progress::read(&text, &metadata.uid))
-            .map(Box::new);
-        let rollout = (kind.rollout)(object);
+        annotations.remove(annotation::RECORD);
+        annotations.remove(annotation::PROGRESS);
         let mut template_annotations = text_map(&template["metadata"]["annotations"], dialect::is_mentioned);
-        let checksum = template_annotations.remove(written::CHECKSUM);
-        Workload {
+        let checksum = template_annotations.remove(annotation::CHECKSUM);
+        WorkloadObject {
             id: WorkloadId::new(&metadata.namespace, kind, &metadata.name),
             uid: metadata.uid.clone(),
             version: metadata.version,
             deleting: metadata.deletion_timestamp.is_some(),
             is_freshen: metadata.labels.get("app.kubernetes.io/name").is_some_and(|name| name == "freshen"),
-            is_part: metadata.controller().is_some_and(|owner| {
-                kind.standing == Standing::Part || owner.api_version.starts_with("serving.knative.dev/")
+            is_owned: metadata.controller().is_some_and(|owner| {
+                kind.class == KindClass::UsuallyOwned || owner.api_version.starts_with("serving.knative.dev/")
             }),
             release: annotations.remove(helm::RELEASE_NAME),
-            approved: annotations.remove(written::APPROVED),
+            approved: annotations.remove(annotation::APPROVED),
             annotations,
             placement: Placement::of(&template["spec"]),
-            departure: template_annotations
-                .remove(written::MOVED_FROM)
-                .and_then(|text| Departure::read(&text)),
+            moved_from: template_annotations
+                .remove(annotation::MOVED_FROM)
+                .and_then(|text| MovedFrom::read(&text)),
             template_annotations: tight(template_annotations),
             template: Digest::of([template.to_string()]),
             checksum,
-            record,
             references: References::of(kind.pod_spec(&object.spec)),
-            pods: Flock::new(kind, object),
-            rollout: Rollout {
-                finished: if progress.as_ref().is_some_and(|run| run.by == Author::Operator) {
-                    Some(false)
-                } else {
-                    rollout.finished
-                },
-                ..rollout
-            },
-            progress,
+            pods: PodSelector::new(kind, object),
+            rollout: (kind.rollout)(object),
             generation: metadata.generation.unwrap_or_default(),
-            borrows: borrowed(kind, object),
-            driver: None,
+            workload_ref: borrowed(kind, object),
+            argo_rollout: None,
             leftovers: dialect::leftovers(kind, object),
         }
     }
 
     /// Whether a drain has to get its pods off the node. Those of any kind of DaemonSet stay.
-    pub fn is_drained(&self) -> bool {
-        self.rollout.renewal.has_lasting_pods() && self.id.kind.kind != kinds::DAEMON_SET.kind
+    pub fn is_evicted_by_drain(&self) -> bool {
+        self.rollout.replacement.has_lasting_pods() && self.id.kind.kind != kinds::DAEMON_SET.kind
+    }
+
+    /// Whether the pod belongs to a superseded revision, which its controller removes in its own time.
+    pub fn is_retiring(&self, _pod: &super::Pod) -> bool {
+        false
     }
 
     /// The two as one workload. It is known by the one that has the template, so that one patch can
     /// still set checksum and record, but its pods and its progress are the Rollout's.
-    pub fn driven_by(&self, driver: &Workload) -> Workload {
-        let observed = driver.rollout.observed
-            && driver.borrows.as_ref().is_some_and(|borrowed| borrowed.1 >= self.generation);
-        let pods = Flock {
-            selector: [&driver.pods.selector, &self.pods.selector]
+    pub fn driven_by(&self, argo_rollout: &WorkloadObject) -> WorkloadObject {
+        let observed = argo_rollout.rollout.observed
+            && argo_rollout.workload_ref.as_ref().is_some_and(|borrowed| borrowed.1 >= self.generation);
+        let pods = PodSelector {
+            selector: [&argo_rollout.pods.selector, &self.pods.selector]
                 .into_iter()
                 .find(|it| !it.is_empty())
                 .cloned()
                 .unwrap_or_default(),
-            ..driver.pods.clone()
+            ..argo_rollout.pods.clone()
         };
-        Workload {
-            annotations: self.annotations.clone().into_iter().chain(driver.annotations.clone()).collect(),
+        WorkloadObject {
+            annotations: self
+                .annotations
+                .clone()
+                .into_iter()
+                .chain(argo_rollout.annotations.clone())
+                .collect(),
             rollout: Rollout {
                 observed,
-                finished: self.rollout.finished.or(driver.rollout.finished),
-                ..driver.rollout
+                finished: self.rollout.finished.or(argo_rollout.rollout.finished),
+                ..argo_rollout.rollout
             },
             pods,
-            driver: Some(driver.id.clone()),
+            argo_rollout: Some(argo_rollout.id.clone()),
             ..self.clone()
         }
     }
@@ -178,14 +171,14 @@ fn borrowed(kind: &Kind, Object { metadata, spec, status }: &Object) -> Option<B
     Some(Box::new((id, text(&status["workloadObservedGeneration"]).parse().unwrap_or_default())))
 }
 
-impl Flock {
-    fn new(kind: &Kind, Object { metadata, spec, .. }: &Object) -> Flock {
+impl PodSelector {
+    fn new(kind: &Kind, Object { metadata, spec, .. }: &Object) -> PodSelector {
         let (selector, owner) = match kind.ownership {
             Ownership::Direct => (selector(&spec["selector"]), &metadata.uid),
             Ownership::Revision(_) => (selector(&spec["selector"]), &metadata.name),
             Ownership::Label(label) => (format!("{label}={}", metadata.name), &metadata.name),
         };
-        Flock { selector, ownership: kind.ownership, owner: owner.clone() }
+        PodSelector { selector, ownership: kind.ownership, owner: owner.clone() }
     }
 
     pub fn contains(&self, pod: &Object) -> bool {

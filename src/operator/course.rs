@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use super::report::News;
+use super::sinks::report::Transition;
 use crate::{
     cluster::{Backoff, Error},
     decide::Verdict,
-    model::{Concern, Digest, Status, Time, Version, Workload, record::Stored},
-    restart::Step,
+    execute::Step,
+    model::{Digest, ResourceVersion, Status, Time, WarningReason},
+    state::{Workload, record::Stored},
 };
 
 /// Fewer failures in a row than this are routine.
@@ -29,13 +30,13 @@ pub struct Course {
     /// Its facts changed while a request was under way.
     pub outdated: bool,
     /// The version that the request under way was based on.
-    pub based_on: Version,
+    pub based_on: ResourceVersion,
     /// The restart to report once a record with its time shows, since a reply can be lost.
-    pub expected: Option<(Time, News)>,
+    pub expected: Option<(Time, Transition)>,
     backoff: Backoff,
     retry: Option<Retry>,
     /// When to take the next step of a restart in progress, if the workload is still at that version.
-    step: Option<(Time, Version)>,
+    step: Option<(Time, ResourceVersion)>,
     said: Vec<Digest>,
     drops: Option<(u32, Time)>,
 }
@@ -55,7 +56,7 @@ pub enum Next {
 }
 
 impl Course {
-    pub fn next(&mut self, version: Version, now: Time) -> Next {
+    pub fn next(&mut self, version: ResourceVersion, now: Time) -> Next {
         let Some(retry) = self.retry else { return Next::Decide };
         let caught_up = retry.conflict && version > self.based_on;
         if now < retry.at && !(caught_up && self.backoff.failures <= 2 * FAILURES_TO_REPORT) {
@@ -82,7 +83,7 @@ impl Course {
         self.step = Some((now + Duration::from_secs(seconds), self.based_on));
     }
 
-    pub fn next_step(&self, version: Version) -> Time {
+    pub fn next_step(&self, version: ResourceVersion) -> Time {
         self.step.filter(|(_, stepped)| *stepped == version).map(|(at, _)| at).unwrap_or_default()
     }
 
@@ -93,21 +94,23 @@ impl Course {
     }
 
     /// Returns a warning once for each run of failures.
-    pub fn failed(&mut self, error: &Error, now: Time) -> Option<News> {
+    pub fn failed(&mut self, error: &Error, now: Time) -> Option<Transition> {
         let conflict = matches!(error.code(), Some(404 | 409));
         self.retry = Some(Retry { at: now + self.backoff.fail(error.retry_after()), conflict });
         let worth_saying =
             self.backoff.failures == if conflict { 3 * FAILURES_TO_REPORT } else { FAILURES_TO_REPORT };
         let cause = match &self.expected {
-            Some((_, News::Restarted { cause, .. })) => format!("the restart for {cause} is being retried: "),
+            Some((_, Transition::Restarted { cause, .. })) => {
+                format!("the restart for {cause} is being retried: ")
+            }
             _ => String::new(),
         };
-        worth_saying.then(|| News::Warning(Concern::WriteFailed.with(format!("{cause}{error}"))))
+        worth_saying.then(|| Transition::Warning(WarningReason::WriteFailed.with(format!("{cause}{error}"))))
     }
 
     /// Takes in a verdict, and returns what in it has not been said yet. A hold that the record
     /// already tells of was announced by whoever wrote it.
-    pub fn news(&mut self, verdict: &Verdict, workload: &Workload, now: Time) -> Vec<News> {
+    pub fn news(&mut self, verdict: &Verdict, workload: &Workload, now: Time) -> Vec<Transition> {
         let reminding = self.next_reminder().is_some_and(|at| at <= now);
         (self.status, self.decided) = (verdict.status.clone(), now);
         let stopped = verdict.stoppage().into_iter();
@@ -115,14 +118,14 @@ impl Course {
             .warnings
             .iter()
             .cloned()
-            .map(News::Warning)
-            .chain(stopped.cloned().map(News::Stopped))
+            .map(Transition::Warning)
+            .chain(stopped.cloned().map(Transition::Stopped))
             .collect();
-        let before = std::mem::replace(&mut self.said, all.iter().map(News::digest).collect());
+        let before = std::mem::replace(&mut self.said, all.iter().map(Transition::digest).collect());
         let recorded = workload.record.record().and_then(|record| record.hold.as_ref());
-        let is_news = |news: &News| match news {
-            News::Stopped(_) if reminding => true,
-            News::Stopped(status) if Some(status) == recorded => false,
+        let is_news = |news: &Transition| match news {
+            Transition::Stopped(_) if reminding => true,
+            Transition::Stopped(status) if Some(status) == recorded => false,
             _ => !before.contains(&news.digest()),
         };
         all.into_iter().filter(is_news).collect()
@@ -142,7 +145,7 @@ impl Course {
         workload: &Workload,
         written_before: bool,
         now: Time,
-    ) -> Result<(), (Time, Option<News>)> {
+    ) -> Result<(), (Time, Option<Transition>)> {
         if workload.record != Stored::Absent || !written_before || self.backoff.failures > 0 {
             return Ok(());
         }
@@ -155,7 +158,8 @@ impl Course {
             ..MOST_DROPS => Ok(()),
             _ => Err((
                 since + DROP_TRUCE,
-                (before == MOST_DROPS).then(|| News::Warning(Concern::RecordDropped.with(advice))),
+                (before == MOST_DROPS)
+                    .then(|| Transition::Warning(WarningReason::RecordDropped.with(advice))),
             )),
         }
     }

@@ -8,7 +8,7 @@ use tokio::{
 };
 
 use crate::{
-    cluster::{Backoff, Cluster, Collection, Watched},
+    cluster::{Backoff, Cluster, Collection, WatchUpdate},
     model::{Kinds, Object},
 };
 
@@ -18,7 +18,7 @@ const POLL: Duration = Duration::from_secs(45);
 const LAG: Duration = Duration::from_secs(5);
 
 /// Tells which of `kinds` are served, for ever.
-pub async fn follow(cluster: &Cluster, kinds: &Kinds, tell: impl AsyncFn(Watched<Kinds>)) {
+pub async fn follow(cluster: &Cluster, kinds: &Kinds, tell: impl AsyncFn(WatchUpdate<Kinds>)) {
     let (wake, changed, polling) = (Notify::new(), Cell::new(false), Cell::new(false));
     let concerns = |definition: &Object| {
         kinds.iter().any(|kind| definition.metadata.name == format!("{}.{}", kind.plural, kind.group))
@@ -30,11 +30,11 @@ pub async fn follow(cluster: &Cluster, kinds: &Kinds, tell: impl AsyncFn(Watched
         "customresourcedefinitions",
     );
     let watch = cluster.watch_metadata(&definitions, async |event| match event {
-        Watched::Changed(definition) | Watched::Deleted(definition) if concerns(&definition) => {
+        WatchUpdate::Changed(definition) | WatchUpdate::Deleted(definition) if concerns(&definition) => {
             changed.set(true);
             wake.notify_one();
         }
-        Watched::Failed(error) if error.code() == Some(403) => {
+        WatchUpdate::Failed(error) if error.code() == Some(403) => {
             tracing::info!(
                 "definitions may not be watched, so custom kinds are looked for every {} seconds",
                 POLL.as_secs()
@@ -43,7 +43,7 @@ pub async fn follow(cluster: &Cluster, kinds: &Kinds, tell: impl AsyncFn(Watched
             wake.notify_one();
             std::future::pending().await
         }
-        Watched::Listed | Watched::Failed(_) => wake.notify_one(),
+        WatchUpdate::Listed | WatchUpdate::Failed(_) => wake.notify_one(),
         _ => {}
     });
     let discover = async {
@@ -53,7 +53,7 @@ pub async fn follow(cluster: &Cluster, kinds: &Kinds, tell: impl AsyncFn(Watched
             match cluster.served(kinds).await {
                 Ok(served) => {
                     backoff = Backoff::default();
-                    for event in [Watched::Changed(served), Watched::Listed, Watched::Recovered] {
+                    for event in [WatchUpdate::Changed(served), WatchUpdate::Listed, WatchUpdate::Recovered] {
                         tell(event).await;
                     }
                     let pause = if changed.take() {
@@ -67,7 +67,7 @@ pub async fn follow(cluster: &Cluster, kinds: &Kinds, tell: impl AsyncFn(Watched
                 }
                 Err(error) => {
                     let pause = backoff.fail(error.retry_after());
-                    tell(Watched::Failed(error)).await;
+                    tell(WatchUpdate::Failed(error)).await;
                     sleep(pause).await;
                 }
             }

@@ -11,13 +11,13 @@ use tokio::{
 use super::{
     engine::{Engine, Mode},
     jobs::Done,
-    lease::Term,
-    metrics::Metrics,
-    publisher::Publisher,
-    reach::{Feed, Item, Namespaces, Reach, Subject},
+    leader::Term,
+    reach::{Item, Namespaces, Subject, Watch, WatchScope},
+    sinks::metrics::Metrics,
+    sinks::publisher::Publisher,
 };
 use crate::{
-    cluster::{Cluster, Watched, now},
+    cluster::{Cluster, WatchUpdate},
     model::Kinds,
 };
 
@@ -31,21 +31,21 @@ pub struct Driver<'a> {
     engine: &'a RefCell<Engine>,
     metrics: &'a Metrics,
     publisher: &'a Publisher,
-    updates: mpsc::Receiver<(Feed, Watched<Item>)>,
-    to_updates: mpsc::Sender<(Feed, Watched<Item>)>,
-    reach: Reach,
+    updates: mpsc::Receiver<(Watch, WatchUpdate<Item>)>,
+    to_updates: mpsc::Sender<(Watch, WatchUpdate<Item>)>,
+    reach: WatchScope,
     /// The custom kinds that the cluster serves.
     served: Kinds,
     /// Roles cannot allow a watch of nodes, so with those alone its refusal is no fault.
     nodes_refused: bool,
-    watches: BTreeMap<Feed, JoinHandle<()>>,
+    watches: BTreeMap<Watch, JoinHandle<()>>,
     requests: JoinSet<Done>,
 }
 
 impl<'a> Driver<'a> {
     pub fn new(
         cluster: Cluster,
-        reach: Reach,
+        reach: WatchScope,
         engine: &'a RefCell<Engine>,
         metrics: &'a Metrics,
         publisher: &'a Publisher,
@@ -77,7 +77,7 @@ impl<'a> Driver<'a> {
         let feeds = self.reach.feeds(&self.served, self.wants_nodes());
         // Feeds are equal whatever the version of their kind.
         let version =
-            |feed: &Feed| if let Subject::Workloads(kind) = feed.subject { kind.version } else { "" };
+            |feed: &Watch| if let Subject::Workloads(kind) = feed.subject { kind.version } else { "" };
         let outdated = self
             .watches
             .extract_if(.., |feed, _| feeds.get(feed).is_none_or(|wanted| version(wanted) != version(feed)));
@@ -92,7 +92,7 @@ impl<'a> Driver<'a> {
                 ))
             });
         }
-        self.engine.borrow_mut().set_feeds(feeds, now());
+        self.engine.borrow_mut().set_feeds(feeds, self.cluster.now());
     }
 
     /// Runs for ever. Without a `term`, there is no election.
@@ -140,10 +140,10 @@ impl<'a> Driver<'a> {
 
     /// Returns how long the engine has nothing to do.
     fn step(&mut self) -> Duration {
-        self.engine.borrow_mut().step(now());
+        self.engine.borrow_mut().step(self.cluster.now());
         self.publish();
         if self.wants_nodes()
-            && !self.watches.contains_key(&Feed { namespace: None, subject: Subject::Nodes })
+            && !self.watches.contains_key(&Watch { namespace: None, subject: Subject::Nodes })
         {
             self.watch();
         }
@@ -151,11 +151,15 @@ impl<'a> Driver<'a> {
         for job in std::iter::from_fn(|| engine.next_job()).take(MOST_REQUESTS - self.requests.len()) {
             self.requests.spawn_local(job.perform(self.cluster.clone()));
         }
-        engine.next_wake().map_or(LONGEST_SLEEP, |wake| wake.since(now()).min(LONGEST_SLEEP))
+        engine.next_wake().map_or(LONGEST_SLEEP, |wake| wake.since(self.cluster.now()).min(LONGEST_SLEEP))
     }
 
     fn publish(&self) {
-        self.engine.borrow_mut().reports.drain(..).for_each(|report| self.publisher.publish(&report, now()));
+        self.engine
+            .borrow_mut()
+            .reports
+            .drain(..)
+            .for_each(|report| self.publisher.publish(&report, self.cluster.now()));
     }
 
     fn finished(&self, done: Done) {
@@ -163,12 +167,12 @@ impl<'a> Driver<'a> {
         {
             self.metrics.api_error(error);
         }
-        self.engine.borrow_mut().finished(done, now());
+        self.engine.borrow_mut().finished(done, self.cluster.now());
     }
 
-    fn watched(&mut self, feed: &Feed, event: Watched<Item>) {
+    fn watched(&mut self, feed: &Watch, event: WatchUpdate<Item>) {
         match &event {
-            Watched::Failed(error)
+            WatchUpdate::Failed(error)
                 if feed.subject == Subject::Nodes
                     && error.code() == Some(403)
                     && matches!(self.reach.namespaces, Namespaces::Only(_)) =>
@@ -177,14 +181,14 @@ impl<'a> Driver<'a> {
                 self.nodes_refused = true;
                 self.watch();
             }
-            Watched::Failed(error) => self.metrics.api_error(error),
-            Watched::Listed => self.metrics.listed(feed.subject),
-            Watched::Changed(Item::Served(served)) => {
+            WatchUpdate::Failed(error) => self.metrics.api_error(error),
+            WatchUpdate::Listed => self.metrics.listed(feed.subject),
+            WatchUpdate::Changed(Item::Served(served)) => {
                 self.served = served.clone();
                 self.watch();
             }
             _ => {}
         }
-        self.engine.borrow_mut().watched(feed, event, now());
+        self.engine.borrow_mut().watched(feed, event, self.cluster.now());
     }
 }

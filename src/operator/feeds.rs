@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::reach::{Feed, Subject};
+use super::reach::{Subject, Watch};
 use crate::cluster::Error;
 
 #[derive(Default)]
@@ -17,7 +17,7 @@ impl Health {
     }
 
     /// Whether there is no more to wait for. The stop switch is done without only if it is refused.
-    fn is_in(&self, feed: &Feed) -> bool {
+    fn is_in(&self, feed: &Watch) -> bool {
         let answered = self.error.as_ref().is_some_and(|error| error.code().is_some());
         self.listed
             || !feed.subject.is_essential()
@@ -26,17 +26,17 @@ impl Health {
 }
 
 #[derive(Default)]
-pub struct Feeds(BTreeMap<Feed, Health>);
+pub struct Feeds(BTreeMap<Watch, Health>);
 
 impl Feeds {
     /// Returns the feeds that have ended.
-    pub fn set(&mut self, feeds: BTreeSet<Feed>) -> Vec<Feed> {
+    pub fn set(&mut self, feeds: BTreeSet<Watch>) -> Vec<Watch> {
         let ended = self.0.extract_if(.., |feed, _| !feeds.contains(feed)).map(|(feed, _)| feed).collect();
         feeds.into_iter().for_each(|feed| _ = self.0.entry(feed).or_default());
         ended
     }
 
-    pub fn has(&self, feed: &Feed) -> bool {
+    pub fn has(&self, feed: &Watch) -> bool {
         self.0.contains_key(feed)
     }
 
@@ -49,12 +49,12 @@ impl Feeds {
         working
     }
 
-    pub fn listed(&mut self, feed: &Feed) {
+    pub fn listed(&mut self, feed: &Watch) {
         self.0.get_mut(feed).into_iter().for_each(|health| health.listed = true);
     }
 
     /// Logs a failure unless it is being suffered already: an outage fails every watch alike.
-    pub fn failed(&mut self, feed: &Feed, error: Error) {
+    pub fn failed(&mut self, feed: &Watch, error: Error) {
         let uninstalled =
             error.code() == Some(404) && !feed.subject.is_essential() && feed.subject != Subject::Home;
         if !uninstalled && !self.0.values().any(|health| health.error.as_ref() == Some(&error)) {
@@ -63,7 +63,7 @@ impl Feeds {
         self.0.get_mut(feed).into_iter().for_each(|health| health.error = Some(error.clone()));
     }
 
-    pub fn recovered(&mut self, feed: &Feed) {
+    pub fn recovered(&mut self, feed: &Watch) {
         let mended = self.0.get_mut(feed).and_then(|health| health.error.take()).is_some();
         if mended && self.0.values().all(|health| health.error.is_none()) {
             tracing::info!("every watch is working again");
@@ -73,7 +73,7 @@ impl Feeds {
     /// Whether every list that covers a namespace has been complete.
     pub fn cover(&self, namespace: &str) -> bool {
         let from = |namespace: Option<&str>| {
-            let first = Feed { namespace: namespace.map(str::to_owned), subject: Subject::Namespaces };
+            let first = Watch { namespace: namespace.map(str::to_owned), subject: Subject::Namespaces };
             let of_scope =
                 self.0.range(first..).take_while(|(feed, _)| feed.namespace.as_deref() == namespace);
             of_scope.into_iter().all(|(feed, health)| health.is_in(feed))

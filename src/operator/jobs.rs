@@ -4,10 +4,11 @@ use std::{sync::Arc, time::Duration};
 
 use crate::{
     cluster::{Cluster, Error},
-    decide::{Errand, Surge},
-    facts::{Read, Reading},
-    model::{Object, Pod, Record, Surroundings, Time, Version, Workload, WorkloadId},
-    restart::{Patch, Run, Step},
+    decide::{StepAction, Surge},
+    execute::{Patch, Run, Step},
+    index::{Read, SourceRead},
+    model::{DrainConstraints, Object, Pod, ResourceVersion, Time, WorkloadId},
+    state::{Record, Workload},
 };
 
 #[derive(Debug)]
@@ -15,7 +16,7 @@ pub enum Job {
     Read(Read),
     Pods {
         workload: Arc<Workload>,
-        at: Option<Version>,
+        at: Option<ResourceVersion>,
         asked: Time,
     },
     Patch(Patch),
@@ -23,13 +24,13 @@ pub enum Job {
     Fetch(WorkloadId),
     CopiedRecord(Arc<Workload>),
     PodsOn(String),
-    Surroundings(WorkloadId),
+    DrainConstraints(WorkloadId),
     Surge(Patch, Surge),
     Tidy(Patch, &'static str),
     Step {
         id: WorkloadId,
         driver: Option<WorkloadId>,
-        errand: Errand,
+        errand: StepAction,
         timeout: Duration,
     },
     DeletePod(WorkloadId, Box<Pod>),
@@ -38,14 +39,14 @@ pub enum Job {
 #[derive(Debug)]
 pub enum Done {
     PodsOn(String, Result<Vec<Object>, Error>),
-    Read(Read, Result<Reading, Error>),
+    Read(Read, Result<SourceRead, Error>),
     Workload(WorkloadId, Result<Answer, Error>),
 }
 
 #[derive(Debug)]
 pub enum Answer {
     Pods {
-        at: Option<Version>,
+        at: Option<ResourceVersion>,
         asked: Time,
         pods: Vec<Pod>,
     },
@@ -53,7 +54,7 @@ pub enum Answer {
     Patched(Box<Workload>, Option<Arc<Record>>),
     CopiedRecord(Option<Arc<Record>>),
     Deleted(String),
-    Surroundings(Surroundings),
+    DrainConstraints(DrainConstraints),
     Surged(Box<Workload>, Surge),
     Tidied(Box<Workload>, &'static str),
     Stepped(Step),
@@ -68,7 +69,7 @@ impl Job {
             Job::Patch(Patch { workload, .. })
             | Job::Step { id: workload, .. }
             | Job::Tidy(Patch { workload, .. }, _)
-            | Job::Surroundings(workload)
+            | Job::DrainConstraints(workload)
             | Job::Surge(Patch { workload, .. }, _)
             | Job::Fetch(workload)
             | Job::DeletePod(workload, _) => Some(workload),
@@ -104,8 +105,8 @@ impl Job {
                 let step = async {
                     let run = Run::read(&cluster, &id, driver.as_ref()).await?;
                     match errand {
-                        Errand::Advance => run.step(timeout).await,
-                        Errand::Abort => run.abort().await,
+                        StepAction::Advance => run.step(timeout).await,
+                        StepAction::Abort => run.abort().await,
                     }
                 };
                 let answer = step.await.map(Answer::Stepped);
@@ -122,9 +123,9 @@ impl Job {
                 let pods = cluster.pods_on(&node).await;
                 Done::PodsOn(node, pods)
             }
-            Job::Surroundings(id) => {
+            Job::DrainConstraints(id) => {
                 let around = cluster.surroundings(&id.namespace).await;
-                Done::Workload(id, around.map(Answer::Surroundings))
+                Done::Workload(id, around.map(Answer::DrainConstraints))
             }
             Job::Surge(patch, surge) => {
                 let patched = patch.send(&cluster).await;

@@ -6,14 +6,10 @@ mod driver;
 mod engine;
 mod feeds;
 mod jobs;
-mod lease;
-mod metrics;
-mod notify;
-mod outbox;
-mod publisher;
+mod leader;
 mod reach;
-mod report;
 mod server;
+mod sinks;
 #[cfg(test)]
 mod tests;
 mod timers;
@@ -23,11 +19,11 @@ use std::{cell::RefCell, io, net::SocketAddr, rc::Rc, time::Duration};
 
 use driver::Driver;
 use engine::{Engine, Mode};
-use lease::Election;
-use metrics::Metrics;
-pub use notify::{Format, Webhook};
-use publisher::Publisher;
-pub use reach::{Namespaces, Reach};
+use leader::Election;
+pub use reach::{Namespaces, WatchScope};
+use sinks::metrics::Metrics;
+pub use sinks::notify::{Format, Webhook};
+use sinks::publisher::Publisher;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -36,14 +32,14 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{cluster::Cluster, decide::Rules, facts::Index, model::Scope};
+use crate::{cluster::Cluster, decide::Rules, index::Index, model::Scope};
 
 /// After SIGTERM, writes under way get this long, and then so do their Events and the Lease.
 const FAREWELL: Duration = Duration::from_secs(1);
 
 pub struct Options {
     pub scope: Scope,
-    pub reach: Reach,
+    pub reach: WatchScope,
     pub rules: Rules,
     pub dry_run: bool,
     /// The name of the Lease, if there is to be an election.
@@ -67,7 +63,23 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<(), Error> {
     let listener =
         TcpListener::bind(options.listen).await.map_err(|error| Error::Listen(options.listen, error))?;
     options.introduce();
+    let shutdown = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    run_until(cluster, options, Some(listener), shutdown).await;
+    Ok(())
+}
 
+/// The whole operator, without signals. Tests run this on a cluster in memory, with no `listener`.
+async fn run_until(
+    cluster: Cluster,
+    options: Options,
+    listener: Option<TcpListener>,
+    shutdown: impl Future<Output = ()>,
+) {
     let instance = std::env::var("HOSTNAME").unwrap_or_else(|_| "freshen".into());
     let lease = options.lease.filter(|_| !options.dry_run);
     let mut election = lease.map(|name| Election::new(cluster.clone(), name, &instance));
@@ -78,7 +90,9 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<(), Error> {
     };
     let engine = Rc::new(RefCell::new(Engine::new(Index::new(Some(options.scope)), options.rules, mode)));
     let metrics = Rc::new(Metrics::new());
-    spawn_local(server::serve(listener, Rc::clone(&engine), Rc::clone(&metrics)));
+    if let Some(listener) = listener {
+        spawn_local(server::serve(listener, Rc::clone(&engine), Rc::clone(&metrics), cluster.clone()));
+    }
     let publisher = match mode {
         Mode::DryRun => Publisher::to_log(Rc::clone(&metrics)),
         _ => Publisher::new(Rc::clone(&metrics), cluster.clone(), instance, options.webhook),
@@ -100,8 +114,7 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<(), Error> {
         }
     };
     tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = shutdown => {}
         () = campaign => {}
         () = driver.run(elected) => {}
     }
@@ -115,7 +128,6 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<(), Error> {
         }
     };
     _ = timeout(FAREWELL, futures::future::join(resign, publisher.close())).await;
-    Ok(())
 }
 
 impl Options {

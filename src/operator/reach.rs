@@ -6,16 +6,17 @@ use tokio::sync::mpsc::Sender;
 
 use super::definitions;
 use crate::{
-    cluster::{Cluster, Collection, Watched},
-    facts::Mount,
+    cluster::{Cluster, Collection, WatchUpdate},
+    index::Mount,
     model::{
-        Kind, Kinds, Metadata, Node, Object, SourceKind, Workload,
-        kinds::{self, Standing},
+        Kind, Kinds, Metadata, Node, Object, SourceKind,
+        kinds::{self, KindClass},
     },
+    state::Workload,
 };
 
 #[derive(Clone, Debug)]
-pub struct Reach {
+pub struct WatchScope {
     pub namespaces: Namespaces,
     pub sources: Vec<SourceKind>,
     pub kinds: Kinds,
@@ -45,7 +46,7 @@ pub enum Subject {
 
 /// One watch.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Feed {
+pub struct Watch {
     /// None for the whole cluster.
     pub namespace: Option<String>,
     pub subject: Subject,
@@ -63,11 +64,11 @@ pub enum Item {
     Workload(Box<Workload>),
 }
 
-impl Reach {
+impl WatchScope {
     /// The watches, given the custom kinds that are `served`.
-    pub fn feeds(&self, served: &Kinds, nodes: bool) -> BTreeSet<Feed> {
+    pub fn feeds(&self, served: &Kinds, nodes: bool) -> BTreeSet<Watch> {
         let built_in =
-            self.kinds.iter().filter(|kind| kind.standing != Standing::Custom && **kind != kinds::POD);
+            self.kinds.iter().filter(|kind| kind.class != KindClass::Custom && **kind != kinds::POD);
         let kinds = built_in.chain(served.iter().filter(|kind| self.kinds.0.contains(kind)));
         let has_mounts = served.0.contains(&&kinds::POD_MOUNT);
         let sources = self
@@ -84,7 +85,7 @@ impl Reach {
             Namespaces::Only(names) => names.iter().cloned().map(Some).collect(),
         };
         let feeds = |namespace: Option<String>| {
-            subjects.clone().map(move |subject| Feed { namespace: namespace.clone(), subject })
+            subjects.clone().map(move |subject| Watch { namespace: namespace.clone(), subject })
         };
         let global = [Subject::Home]
             .into_iter()
@@ -93,16 +94,16 @@ impl Reach {
         namespaces
             .into_iter()
             .flat_map(feeds)
-            .chain(global.map(|subject| Feed { namespace: None, subject }))
+            .chain(global.map(|subject| Watch { namespace: None, subject }))
             .collect()
     }
 
     fn custom(&self) -> Kinds {
         let mounts = self.sources.contains(&SourceKind::ProviderClass).then_some(&kinds::POD_MOUNT);
-        Kinds(self.kinds.iter().chain(mounts).filter(|kind| kind.standing == Standing::Custom).collect())
+        Kinds(self.kinds.iter().chain(mounts).filter(|kind| kind.class == KindClass::Custom).collect())
     }
 
-    fn narrow(&self, all: Collection, feed: &Feed) -> Collection {
+    fn narrow(&self, all: Collection, feed: &Watch) -> Collection {
         let Namespaces::All { except, selector } = &self.namespaces else {
             return all.within(feed.namespace.as_deref());
         };
@@ -121,7 +122,7 @@ impl Subject {
         match self {
             Subject::Namespaces => true,
             Subject::Sources(kind) => kind != SourceKind::ProviderClass,
-            Subject::Workloads(kind) => kind.standing == Standing::Core,
+            Subject::Workloads(kind) => kind.class == KindClass::Core,
             _ => false,
         }
     }
@@ -142,11 +143,11 @@ impl fmt::Display for Subject {
     }
 }
 
-impl Feed {
-    pub async fn run(self, cluster: Cluster, reach: Reach, to: Sender<(Feed, Watched<Item>)>) {
+impl Watch {
+    pub async fn run(self, cluster: Cluster, reach: WatchScope, to: Sender<(Watch, WatchUpdate<Item>)>) {
         let send = async |event| _ = to.send((self.clone(), event)).await;
         let metadata = |item: fn(Metadata) -> Item| {
-            async move |event: Watched<Object>| send(event.map(|object| item(object.metadata))).await
+            async move |event: WatchUpdate<Object>| send(event.map(|object| item(object.metadata))).await
         };
         let (home, narrow) = (cluster.default_namespace(), |all| reach.narrow(all, &self));
         match (self.subject, &self.namespace, &reach.namespaces) {
@@ -169,7 +170,7 @@ impl Feed {
                 .await
             }
             (Subject::Sources(kind), ..) => {
-                let tell = async |event: Watched<Object>| {
+                let tell = async |event: WatchUpdate<Object>| {
                     send(event.map(|object| Item::Source(kind, object.metadata))).await
                 };
                 cluster.watch_metadata(&narrow(Collection::sources(kind)), tell).await;
@@ -182,17 +183,18 @@ impl Feed {
                     .await
             }
             (Subject::Mounts, ..) => {
-                let tell =
-                    async |event: Watched<Object>| send(event.map(|object| Item::Mount(object.into()))).await;
+                let tell = async |event: WatchUpdate<Object>| {
+                    send(event.map(|object| Item::Mount(object.into()))).await
+                };
                 cluster.watch(&narrow(Collection::workloads(&kinds::POD_MOUNT)), tell).await;
             }
             (Subject::Workloads(kind), ..) => {
-                let tell = async |event: Watched<Object>| match event
+                let tell = async |event: WatchUpdate<Object>| match event
                     .map(|object| Box::new(Workload::reduce(kind, &object)))
                 {
                     // It may have been on its own until now.
-                    Watched::Found(part) | Watched::Changed(part) if part.is_part => {
-                        send(Watched::Deleted(Item::Workload(part))).await
+                    WatchUpdate::Found(part) | WatchUpdate::Changed(part) if part.is_owned => {
+                        send(WatchUpdate::Deleted(Item::Workload(part))).await
                     }
                     event => send(event.map(Item::Workload)).await,
                 };

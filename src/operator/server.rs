@@ -11,14 +11,19 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{engine::Engine, metrics::Metrics};
-use crate::cluster::now;
+use super::{engine::Engine, sinks::metrics::Metrics};
+use crate::cluster::Cluster;
 
 /// A client gets this long for its one request, so that idle ones cannot use up the connections.
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MOST_CONNECTIONS: usize = 64;
 
-pub async fn serve(listener: TcpListener, engine: Rc<RefCell<Engine>>, metrics: Rc<Metrics>) {
+pub async fn serve(
+    listener: TcpListener,
+    engine: Rc<RefCell<Engine>>,
+    metrics: Rc<Metrics>,
+    cluster: Cluster,
+) {
     let mut connections = JoinSet::new();
     loop {
         while connections.try_join_next().is_some() {}
@@ -29,9 +34,9 @@ pub async fn serve(listener: TcpListener, engine: Rc<RefCell<Engine>>, metrics: 
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (engine, metrics) = (Rc::clone(&engine), Rc::clone(&metrics));
+        let (engine, metrics, cluster) = (Rc::clone(&engine), Rc::clone(&metrics), cluster.clone());
         let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(answer(&request, &engine.borrow(), &metrics)))
+            std::future::ready(Ok::<_, Infallible>(answer(&request, &engine.borrow(), &metrics, &cluster)))
         });
         connections.spawn_local(timeout(
             TIMEOUT,
@@ -40,10 +45,15 @@ pub async fn serve(listener: TcpListener, engine: Rc<RefCell<Engine>>, metrics: 
     }
 }
 
-fn answer<B>(request: &Request<B>, engine: &Engine, metrics: &Metrics) -> Response<String> {
+fn answer<B>(
+    request: &Request<B>,
+    engine: &Engine,
+    metrics: &Metrics,
+    cluster: &Cluster,
+) -> Response<String> {
     let (status, body) = match request.uri().path() {
         "/healthz" => (StatusCode::OK, "ok\n".into()),
-        "/metrics" => (StatusCode::OK, metrics.render(engine, now())),
+        "/metrics" => (StatusCode::OK, metrics.render(engine, cluster.now())),
         "/readyz" if engine.ready => (StatusCode::OK, "ready\n".into()),
         "/readyz" => {
             (StatusCode::SERVICE_UNAVAILABLE, "not every list is complete; the log says why\n".into())

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    decide::{Admission, Claim, Standing, admit},
+    decide::{RolloutRequest, ScheduleDecision, Standing, admit},
     model::{Digest, WorkloadId},
 };
 
 #[derive(Default)]
-pub struct Turnstile {
+pub struct Scheduler {
     /// Only of the workloads that mean something for the others.
     standings: BTreeMap<WorkloadId, Standing>,
     /// When each namespace last got a slot, by a count of slots.
@@ -23,8 +23,8 @@ pub struct Turnstile {
     pub queue: bool,
 }
 
-impl Turnstile {
-    pub fn admission(&self, id: &WorkloadId) -> Option<(Digest, Admission)> {
+impl Scheduler {
+    pub fn admission(&self, id: &WorkloadId) -> Option<(Digest, ScheduleDecision)> {
         let standing = self.standings.get(id)?;
         Some((standing.claim.as_ref()?.change, standing.admission.clone()?))
     }
@@ -43,7 +43,7 @@ impl Turnstile {
     }
 
     /// An answer lasts as long as the claim is for the same change.
-    pub fn claim(&mut self, id: &WorkloadId, claim: Option<Claim>) {
+    pub fn claim(&mut self, id: &WorkloadId, claim: Option<RolloutRequest>) {
         self.update(id, |standing| {
             if standing.claim.as_ref().map(|claim| claim.change) != claim.as_ref().map(|claim| claim.change) {
                 standing.admission = None;
@@ -73,9 +73,9 @@ impl Turnstile {
             0 => Vec::new(),
             _ => admit(&self.standings, self.undecided.is_empty(), max_concurrent, &self.turns),
         };
-        let queue = answers.iter().any(|(_, admission)| *admission == Admission::AwaitSlot);
+        let queue = answers.iter().any(|(_, admission)| *admission == ScheduleDecision::AwaitSlot);
         for (id, admission) in answers {
-            if matches!(admission, Admission::Go(_)) {
+            if matches!(admission, ScheduleDecision::Go(_)) {
                 self.turn += 1;
                 self.waiting -= 1;
                 self.turns.insert(id.namespace.clone(), self.turn);

@@ -5,6 +5,7 @@ mod support;
 
 mod adopt;
 mod commands;
+mod controllers;
 mod drain;
 mod edits;
 mod failover;
@@ -19,6 +20,7 @@ mod lifecycle;
 mod migration;
 mod missing;
 mod monitoring;
+mod notifications;
 mod opt_in;
 mod pod_by_pod;
 mod post_render;
@@ -29,7 +31,10 @@ mod reports;
 mod restart;
 mod scope;
 mod settle;
+mod tenants;
+mod upgrade;
 mod walk;
+mod watches;
 
 use support::{Object, Operator, Scope, configmap, deployment};
 

@@ -13,7 +13,7 @@ use super::{
     object::{Address, is_core},
     yaml,
 };
-use crate::model::clip;
+use crate::model::truncate;
 
 pub struct File {
     pub path: PathBuf,
@@ -33,7 +33,7 @@ impl File {
     pub fn template(chart: &Path, address: &Address, object: &Value, others: &[File]) -> File {
         let stem = address.to_string().replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
         // File names end at 255 bytes, and some file systems ignore case.
-        let stem = clip(&stem, 200).to_ascii_lowercase();
+        let stem = truncate(&stem, 200).to_ascii_lowercase();
         let mut path = chart.join(format!("templates/{stem}.yaml"));
         let mut number = 1;
         while others.iter().any(|other| other.path == path) {

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     cluster::{Autoscaled, Cluster, Error},
-    model::{enumerate, text, written},
+    model::{annotation, join_truncated, text},
 };
 
 /// Of a request, on an object that its controller keeps writing.
@@ -51,7 +51,7 @@ impl Checker<'_> {
 
         let is_taken = self.check_release(&step, &live, findings);
         step.protect = is_taken || (self.request.mode == Mode::Into && released.is_none());
-        step.is_tracked = !annotation(&live, written::RECORD).is_empty();
+        step.is_tracked = !annotation(&live, annotation::RECORD).is_empty();
         if self.autoscaled.includes(text(&live["kind"]), &step.address.name)
             && !step.wanted["spec"]["replicas"].is_null()
         {
@@ -174,7 +174,7 @@ pub fn nothing_restarts(request: &Request, steps: &[Step], findings: &mut Findin
                 // The operator would restart those that read it.
                 || (is_source && is_any_tracked && (it.is_under("data") || it.is_under("binaryData")))
         };
-        let paths = enumerate(differences.iter().filter(disturbs).map(|it| &it.path));
+        let paths = join_truncated(differences.iter().filter(disturbs).map(|it| &it.path));
         let fact = format!("{address}: pods would restart or stop, as the chart changes {paths}");
         match (paths.is_empty(), request.allow_restart) {
             (true, _) => {}
@@ -190,7 +190,7 @@ pub fn nothing_restarts(request: &Request, steps: &[Step], findings: &mut Findin
 pub fn no_secret_is_lost(steps: &[Step], findings: &mut Findings) {
     for Step { address, differences, .. } in steps.iter().filter(|step| is_core(&step.wanted, "Secret")) {
         let lost = differences.iter().filter(|it| it.is_under("data") && !it.before.is_null());
-        let paths = enumerate(lost.map(|it| &it.path));
+        let paths = join_truncated(lost.map(|it| &it.path));
         if !paths.is_empty() {
             findings.problems.push(format!(
                 "{address}: the chart would overwrite {paths}; set the live values, or give --overwrite-secrets"

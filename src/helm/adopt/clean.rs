@@ -7,7 +7,7 @@ use super::{
     object::{MANAGED_BY, RELEASE_NAME, RELEASE_NAMESPACE, is_core},
     ownership::Owners,
 };
-use crate::model::{kinds::JOB_LABELS, text, written};
+use crate::model::{annotation, kinds::JOB_LABELS, text};
 
 /// At any depth. Hook annotations go too: Helm would delete such an object in order to run it.
 const UNWANTED_ANNOTATIONS: [&str; 14] = [
@@ -19,12 +19,12 @@ const UNWANTED_ANNOTATIONS: [&str; 14] = [
     "helm.sh/hook-delete-policy",
     RELEASE_NAME,
     RELEASE_NAMESPACE,
-    written::CHECKSUM,
-    written::RECORD,
-    written::APPROVED,
-    written::PROGRESS,
-    written::RENDERED_CHECKSUM,
-    written::MOVED_FROM,
+    annotation::CHECKSUM,
+    annotation::RECORD,
+    annotation::APPROVED,
+    annotation::PROGRESS,
+    annotation::RENDERED_CHECKSUM,
+    annotation::MOVED_FROM,
 ];
 
 /// `autoscaled` says that the replica count is an autoscaler's, even if that has yet to change it.
@@ -155,7 +155,7 @@ mod tests {
         let live = json!({
             "apiVersion": "apps/v1", "kind": "Deployment", "status": {"replicas": 3},
             "metadata": {
-                "name": "web", "namespace": "shop", "uid": "1", "annotations": {written::RECORD: "{}"},
+                "name": "web", "namespace": "shop", "uid": "1", "annotations": {annotation::RECORD: "{}"},
                 "managedFields": [
                     {"manager": "kubectl-create", "fieldsV1": containers("main")},
                     {"manager": "injector", "fieldsV1": containers("sidecar")},
@@ -163,7 +163,7 @@ mod tests {
                 ],
             },
             "spec": {"replicas": 3, "revisionHistoryLimit": 2, "template": {
-                "metadata": {"annotations": {written::CHECKSUM: "1", "freshen.dev/auto": "true"}},
+                "metadata": {"annotations": {annotation::CHECKSUM: "1", "freshen.dev/auto": "true"}},
                 "spec": {"dnsPolicy": "ClusterFirst", "containers": [{"name": "main"}, {"name": "sidecar"}]},
             }},
         });

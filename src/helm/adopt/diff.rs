@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::model::clip;
+use crate::model::truncate;
 
 pub struct Difference {
     pub path: String,
@@ -52,7 +52,7 @@ impl Difference {
         let show = |value: &Value| match value.to_string() {
             _ if value.is_null() => "(none)".into(),
             _ if is_secret => "(hidden)".into(),
-            long if long.len() > 60 => format!("{}...", clip(&long, 57)),
+            long if long.len() > 60 => format!("{}...", truncate(&long, 57)),
             short => short,
         };
         format!("{}: {} -> {}", self.path.escape_debug(), show(&self.before), show(&self.after))

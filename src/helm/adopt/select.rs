@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, Collection, Error, allowed},
-    model::{enumerate, helm, items, text},
+    model::{helm, items, join_truncated, text},
 };
 
 const LISTS_AT_ONCE: usize = 8;
@@ -112,7 +112,9 @@ async fn labelled(
         }
     }
     if !forbidden.is_empty() {
-        findings.warnings.push(format!("-l did not search what you may not list: {}", enumerate(forbidden)));
+        findings
+            .warnings
+            .push(format!("-l did not search what you may not list: {}", join_truncated(forbidden)));
     }
     Ok(found)
 }

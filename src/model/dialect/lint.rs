@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Key, keys, wave};
-use crate::model::{Place, clip};
+use crate::model::{Place, truncate};
 
 /// The mistakes in one `metadata`. `place` is none for an object on which nothing is read.
 pub fn lint(metadata: &Value, place: Option<Place>) -> Vec<String> {
@@ -14,7 +14,7 @@ pub fn lint(metadata: &Value, place: Option<Place>) -> Vec<String> {
         Some(format!("{}{on} is a label, where it has no effect: make it an annotation", key.name))
     });
     let annotations = entries("annotations").filter_map(|(name, value)| {
-        let shown = clip(name, 320).escape_debug();
+        let shown = truncate(name, 320).escape_debug();
         Some(match intended(name)? {
             None => format!("{shown}{on} is not a known annotation: remove it"),
             Some(key) if key.name != name => {
@@ -40,7 +40,7 @@ fn intended(name: &str) -> Option<Option<Key>> {
     if let Some(key) = keys().find(|key| key.name == name) {
         return Some(Some(key));
     }
-    let name = clip(name, 320).to_ascii_lowercase();
+    let name = truncate(name, 320).to_ascii_lowercase();
     let (prefix, word) = name.split_once('/').unwrap_or_else(|| name.rsplit_once('.').unwrap_or(("", &name)));
     let ours = |key: &Key| {
         key.name

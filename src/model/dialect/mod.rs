@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Annotations, Kind, Marks, Method, Object, Origin, Place, Policy, Problem, SourceKind, Time, Workload,
+    Annotations, Kind, Object, Origin, Place, Policy, Problem, RestartMethod, SourceKind, SourceSettings,
+    Time, WorkloadObject,
 };
 
 /// Another tool, whose annotations freshen reads as well as its own.
@@ -65,7 +66,7 @@ pub struct Leftover {
     pub after_pods: bool,
 }
 
-const MOST_ENTRIES: usize = 256;
+const MAX_ENTRIES: usize = 256;
 
 fn keys() -> impl Iterator<Item = Key> {
     native::KEYS.iter().copied().chain(reloader::keys()).chain(wave::keys())
@@ -75,7 +76,7 @@ fn keys() -> impl Iterator<Item = Key> {
 fn entries(list: Option<&String>) -> impl Iterator<Item = &str> {
     let entries = list.into_iter().flat_map(|list| list.split(|c: char| c == ',' || c.is_whitespace()));
     // One more than the limit, so that the workload is held for tracking too many.
-    entries.filter(|entry| !entry.is_empty()).take(MOST_ENTRIES + 1)
+    entries.filter(|entry| !entry.is_empty()).take(MAX_ENTRIES + 1)
 }
 
 /// Whether a key, or a text that may hold one, is of any dialect. Only such annotations are kept.
@@ -91,7 +92,12 @@ pub fn of_namespace(annotations: &Annotations) -> Policy {
 /// The policy of a workload. `by_default` tracks it even if nothing opts it in.
 ///
 /// Key by key, freshen's annotations on the workload win, then the dialects', then the Namespace's.
-pub fn policy(workload: &Workload, namespace: &Annotations, by_default: bool, without: &[Dialect]) -> Policy {
+pub fn policy(
+    workload: &WorkloadObject,
+    namespace: &Annotations,
+    by_default: bool,
+    without: &[Dialect],
+) -> Policy {
     let places = [
         (Place::Workload, &workload.annotations),
         (Place::Template, &workload.template_annotations),
@@ -105,7 +111,7 @@ pub fn policy(workload: &Workload, namespace: &Annotations, by_default: bool, wi
             Dialect::Reloader => reloader::policy(workload),
             Dialect::Wave => wave::policy(workload),
         };
-        policy.heeds_other_marks |= dialect == Dialect::Reloader;
+        policy.honors_reloader_ignore |= dialect == Dialect::Reloader;
         if own.auto {
             (theirs.auto, theirs.marked, theirs.declined, theirs.opt_out) = Default::default();
         }
@@ -138,21 +144,23 @@ pub fn policy(workload: &Workload, namespace: &Annotations, by_default: bool, wi
     policy.auto.extend(added);
     if policy.auto.is_empty() && policy.marked.is_empty() && policy.watch.is_empty() {
         policy.opt_in = None;
-    } else if Method::of(workload, &policy).is_none() {
+    } else if RestartMethod::of(workload, &policy).is_none() {
         let by_dialect = matches!(policy.opt_in.take(), Some(Origin::Annotation(key, _)) if !key.starts_with(native::PREFIX));
-        policy.expects_rerun = by_dialect && !workload.is_part && !workload.id.kind.template.is_empty();
+        policy.expects_rerun = by_dialect && !workload.is_owned && !workload.id.kind.template.is_empty();
     } else {
-        policy.opt_in =
-            policy.opt_in.or(Some(Origin::All)).filter(|_| !workload.is_part && workload.borrows.is_none());
+        policy.opt_in = policy
+            .opt_in
+            .or(Some(Origin::All))
+            .filter(|_| !workload.is_owned && workload.workload_ref.is_none());
     }
     policy
 }
 
 /// What a source's annotations say, and which of them cannot be read.
-pub fn marks(annotations: &Annotations) -> (Marks, Vec<Problem>) {
+pub fn marks(annotations: &Annotations) -> (SourceSettings, Vec<Problem>) {
     let (marks, problems) = native::marks(annotations);
     let [ignored_by_others, marked] = reloader::marks(annotations);
-    (Marks { ignored_by_others, marked, ..marks }, problems)
+    (SourceSettings { ignored_by_others, marked, ..marks }, problems)
 }
 
 pub fn leftovers(kind: &Kind, object: &Object) -> Box<[Leftover]> {

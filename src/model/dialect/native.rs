@@ -1,9 +1,9 @@
 //! freshen's own annotations.
 
-use super::{Key, MOST_ENTRIES};
+use super::{Key, MAX_ENTRIES};
 use crate::model::{
-    Annotations, Marks, Origin, Pattern, Place, Policy, Problem, SourceKind, Strategy, parse_duration,
-    written,
+    Annotations, Origin, Pattern, Place, Policy, Problem, SourceKind, SourceSettings, Strategy, annotation,
+    parse_duration,
 };
 
 pub const PREFIX: &str = "freshen.dev/";
@@ -33,13 +33,13 @@ pub(super) const KEYS: &[Key] = &[
     key(WINDOW, INHERITED),
     key(PAUSED, INHERITED),
     key(CANARY, &[Place::Source]),
-    key(written::APPROVED, &[]),
+    key(annotation::APPROVED, &[]),
     key(SURGE_ON_DRAIN, INHERITED),
-    key(written::PROGRESS, &[]),
-    key(written::MOVED_FROM, &[]),
-    key(written::RENDERED_CHECKSUM, &[]),
-    key(written::CHECKSUM, &[]),
-    key(written::RECORD, &[]),
+    key(annotation::PROGRESS, &[]),
+    key(annotation::MOVED_FROM, &[]),
+    key(annotation::RENDERED_CHECKSUM, &[]),
+    key(annotation::CHECKSUM, &[]),
+    key(annotation::RECORD, &[]),
 ];
 
 /// Which of the keys that other dialects have a counterpart of are set.
@@ -100,11 +100,10 @@ impl<'a> Reader<'a> {
         let mut problem = None;
         let read = entries
             .by_ref()
-            .take(MOST_ENTRIES)
+            .take(MAX_ENTRIES)
             .filter_map(|entry| parse(entry).map_err(|fix| _ = problem.get_or_insert((entry, fix))).ok());
         let read = read.collect();
-        let excess =
-            entries.next().map(|entry| (entry, format!("a list has at most {MOST_ENTRIES} entries")));
+        let excess = entries.next().map(|entry| (entry, format!("a list has at most {MAX_ENTRIES} entries")));
         self.problems.extend(problem.or(excess).map(|(value, fix)| Problem {
             key,
             place,
@@ -152,12 +151,12 @@ pub fn policy(places: &[(Place, &Annotations)]) -> Policy {
     }
 }
 
-pub fn marks(annotations: &Annotations) -> (Marks, Vec<Problem>) {
+pub fn marks(annotations: &Annotations) -> (SourceSettings, Vec<Problem>) {
     let mut reader = Reader { places: &[(Place::Source, annotations)], problems: Vec::new() };
-    let marks = Marks {
+    let marks = SourceSettings {
         ignored: reader.value(IGNORE, boolean).flatten(),
         without_canary: reader.value(CANARY, boolean) == Some(Some(false)),
-        ..Marks::default()
+        ..SourceSettings::default()
     };
     (marks, reader.problems)
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{Dialect, Key, Leftover, entries};
 use crate::model::{
     Annotations, Object, Origin, Pattern, Place, Policy, Problem, SourceKind, SourceRef, Strategy, Time,
-    Workload, kinds,
+    WorkloadObject, kinds,
 };
 
 pub const DOMAIN: &str = "reloader.stakater.com/";
@@ -66,7 +66,7 @@ pub(super) fn keys() -> impl Iterator<Item = Key> {
     general.into_iter().chain(typed).map(|(name, places)| Key { name, brand: "stakater", places })
 }
 
-pub fn policy(workload: &Workload) -> Policy {
+pub fn policy(workload: &WorkloadObject) -> Policy {
     let (own, mut policy) = (&workload.annotations, Policy::default());
     for (kind, [typed_auto, named, excluded]) in TYPED {
         // The two places are never merged, but the choice is made for each kind.
@@ -79,7 +79,7 @@ pub fn policy(workload: &Workload) -> Policy {
             let yes =
                 value == "true" || key != SEARCH && matches!(&**value, "1" | "t" | "T" | "True" | "TRUE");
             if !yes && !matches!(&**value, "0" | "f" | "F" | "false" | "False" | "FALSE") {
-                policy.complain(Problem {
+                policy.add_problem(Problem {
                     key,
                     place,
                     value: value.clone(),
@@ -98,13 +98,13 @@ pub fn policy(workload: &Workload) -> Policy {
         for entry in entries(from.get(named)) {
             let problem = |fix: &str| Problem { key: named, place, value: entry.into(), fix: fix.into() };
             if entry == "true" {
-                policy.complain(problem(&format!(
+                policy.add_problem(problem(&format!(
                     "this lists names, so it watches one called \"true\"; use {typed_auto}"
                 )));
             }
             match Pattern::regex(kind, entry) {
                 Some(pattern) => policy.watch.push(pattern),
-                None => policy.complain(problem("it is not a regular expression, or too large a one")),
+                None => policy.add_problem(problem("it is not a regular expression, or too large a one")),
             }
             policy.opt_in.get_or_insert(Origin::Annotation(named, place));
         }
@@ -113,7 +113,7 @@ pub fn policy(workload: &Workload) -> Policy {
         );
     }
 
-    let kind = workload.driver.as_ref().unwrap_or(&workload.id).kind;
+    let kind = workload.argo_rollout.as_ref().unwrap_or(&workload.id).kind;
     if *kind == kinds::ARGO_ROLLOUT && own.get(ROLLOUT_STRATEGY).is_some_and(|value| value == "restart") {
         policy.strategy = Strategy::Evict;
     }
@@ -121,7 +121,7 @@ pub fn policy(workload: &Workload) -> Policy {
     {
         policy.delay = period(value);
         if policy.delay.is_none() {
-            policy.complain(Problem {
+            policy.add_problem(Problem {
                 key: PAUSE_PERIOD,
                 place: Place::Workload,
                 value: value.clone(),

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::model::{SourceRef, Strategy, View, kinds};
+use crate::model::{KeyFilter, SourceRef, Strategy, kinds};
 
 /// `r/` and `w/` stand for the two domains.
 fn spelt<M: FromIterator<(String, String)>>(annotations: &[(&str, &str)]) -> M {
@@ -15,15 +15,15 @@ fn spelt<M: FromIterator<(String, String)>>(annotations: &[(&str, &str)]) -> M {
 }
 
 /// It reads `configmap/a`, `configmap/b` (marked `match`), `configmap/off` (marked `ignore`) and `secret/s`.
-fn workload(kind: &'static Kind, own: &[(&str, &str)], template: &[(&str, &str)]) -> Workload {
+fn workload(kind: &'static Kind, own: &[(&str, &str)], template: &[(&str, &str)]) -> WorkloadObject {
     let from = json!([{"configMapRef": {"name": "a"}}, {"configMapRef": {"name": "b"}}, {"configMapRef": {"name": "off"}}]);
     let spec = json!({"containers": [{"envFrom": from}], "initContainers": [{"envFrom": [{"secretRef": {"name": "s"}}]}]});
     let template = json!({"metadata": {"annotations": spelt::<Value>(template)}, "spec": spec});
     let object = json!({"metadata": {"namespace": "here", "annotations": spelt::<Value>(own)}, "spec": {"template": template}});
-    Workload::reduce(kind, &serde_json::from_value(object).unwrap())
+    WorkloadObject::reduce(kind, &serde_json::from_value(object).unwrap())
 }
 
-fn tracked_by(policy: &Policy, workload: &Workload) -> String {
+fn tracked_by(policy: &Policy, workload: &WorkloadObject) -> String {
     let existing = || {
         ["a", "b", "app-config", "app-config-x", "other", "x-cfg"]
             .map(|name| (SourceKind::ConfigMap, name))
@@ -39,7 +39,7 @@ fn tracked_by(policy: &Policy, workload: &Workload) -> String {
     let views = policy
         .views(&workload.references, existing, marks)
         .into_iter()
-        .filter(|(_, view)| *view != View::NONE && policy.opt_in.is_some());
+        .filter(|(_, view)| *view != KeyFilter::NONE && policy.opt_in.is_some());
     views
         .map(|(source, _)| source.to_string().replace("configmap/", "").replace("secret/", ""))
         .collect::<Vec<_>>()

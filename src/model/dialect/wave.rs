@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 
 use super::{Dialect, Key, Leftover, entries};
 use crate::model::{
-    Kind, Object, Origin, Pattern, Place, Policy, Problem, SourceKind, SourceRef, Time, Workload, items,
-    kinds::{self, Standing},
+    Kind, Object, Origin, Pattern, Place, Policy, Problem, SourceKind, SourceRef, Time, WorkloadObject,
+    items,
+    kinds::{self, KindClass},
     text,
 };
 
@@ -25,14 +26,14 @@ pub(super) fn keys() -> impl Iterator<Item = Key> {
     read.into_iter().chain(written).map(|(name, places)| Key { name, brand: "wave.pusher", places })
 }
 
-pub fn policy(workload: &Workload) -> Policy {
+pub fn policy(workload: &WorkloadObject) -> Policy {
     let (own, place, mut policy) = (&workload.annotations, Place::Workload, Policy::default());
-    let Some(value) = own.get(OPT_IN).filter(|_| workload.id.kind.standing == Standing::Core) else {
+    let Some(value) = own.get(OPT_IN).filter(|_| workload.id.kind.class == KindClass::Core) else {
         return policy;
     };
     if value != "true" {
         if value != "false" {
-            policy.complain(Problem {
+            policy.add_problem(Problem {
                 key: OPT_IN,
                 place,
                 value: value.clone(),
@@ -46,7 +47,7 @@ pub fn policy(workload: &Workload) -> Policy {
         for entry in entries(own.get(key)) {
             let (namespace, name) = entry.split_once('/').unwrap_or((&workload.id.namespace, entry));
             if name.is_empty() || namespace.is_empty() || name.contains('/') {
-                policy.complain(Problem {
+                policy.add_problem(Problem {
                     key,
                     place,
                     value: entry.into(),
@@ -67,7 +68,7 @@ pub fn leftover(kind: &Kind, Object { metadata, spec, .. }: &Object) -> Option<L
         metadata.annotations.get(SCHEDULING_DISABLED),
         spec["template"]["spec"]["schedulerName"] == NO_SCHEDULER,
     );
-    (kind.standing == Standing::Core && (stranded || saved.is_some())).then_some(())?;
+    (kind.class == KindClass::Core && (stranded || saved.is_some())).then_some(())?;
     // Only a Deployment replaces Pending pods by itself. On the others, the annotation stays until they are gone.
     let rolls = *kind == kinds::DEPLOYMENT;
     let mut patch = if rolls || !stranded {

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{Kind, Ownership, progress, row};
+use super::{Kind, Ownership, row, status};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -40,7 +40,7 @@ impl Row {
             self.version.leak(),
             self.kind.leak(),
             self.plural.leak(),
-            progress::conventional,
+            status::conventional,
         );
         Ok(Box::leak(Box::new(Kind { template, ownership, ..row })))
     }

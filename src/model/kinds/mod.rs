@@ -1,7 +1,7 @@
 //! The table of kinds: where each keeps its template, which pods are its own, and how it rolls.
 
 mod file;
-mod progress;
+mod status;
 
 use std::{cmp::Ordering, fmt};
 
@@ -23,11 +23,11 @@ pub enum Ownership {
 
 /// Who serves a kind, and so how sure freshen is of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum KindClass {
     /// Kubernetes, and nothing is decided until these are listed.
     Core,
     /// Kubernetes, and mostly as part of another workload. Those with a controller are skipped.
-    Part,
+    UsuallyOwned,
     /// A definition, which may come and go.
     Custom,
 }
@@ -40,7 +40,7 @@ pub struct Kind {
     pub plural: &'static str,
     /// As kubectl takes it.
     pub short: Option<&'static str>,
-    pub standing: Standing,
+    pub class: KindClass,
     /// The path from `spec` to the pod template. Empty for a Pod, which is its own.
     pub template: &'static [&'static str],
     pub ownership: Ownership,
@@ -60,80 +60,81 @@ const fn row(
         kind,
         plural,
         short: None,
-        standing: Standing::Custom,
+        class: KindClass::Custom,
         template: &["template"],
         ownership: Ownership::Direct,
         rollout,
     }
 }
 
-const fn built_in(standing: Standing, short: Option<&'static str>, row: Kind) -> Kind {
-    Kind { standing, short, ..row }
+const fn built_in(class: KindClass, short: Option<&'static str>, row: Kind) -> Kind {
+    Kind { class, short, ..row }
 }
 
 pub static DEPLOYMENT: Kind = Kind {
     ownership: Ownership::Revision("pod-template-hash"),
     ..built_in(
-        Standing::Core,
+        KindClass::Core,
         Some("deploy"),
-        row("apps", "v1", "Deployment", "deployments", progress::deployment),
+        row("apps", "v1", "Deployment", "deployments", status::deployment),
     )
 };
 pub static STATEFUL_SET: Kind = built_in(
-    Standing::Core,
+    KindClass::Core,
     Some("sts"),
-    row("apps", "v1", "StatefulSet", "statefulsets", progress::stateful_set),
+    row("apps", "v1", "StatefulSet", "statefulsets", status::stateful_set),
 );
 pub static DAEMON_SET: Kind =
-    built_in(Standing::Core, Some("ds"), row("apps", "v1", "DaemonSet", "daemonsets", progress::daemon_set));
+    built_in(KindClass::Core, Some("ds"), row("apps", "v1", "DaemonSet", "daemonsets", status::daemon_set));
 pub static REPLICA_SET: Kind = built_in(
-    Standing::Part,
+    KindClass::UsuallyOwned,
     Some("rs"),
-    row("apps", "v1", "ReplicaSet", "replicasets", progress::replica_set),
+    row("apps", "v1", "ReplicaSet", "replicasets", status::replica_set),
 );
 pub static REPLICATION_CONTROLLER: Kind = built_in(
-    Standing::Part,
+    KindClass::UsuallyOwned,
     Some("rc"),
-    row("", "v1", "ReplicationController", "replicationcontrollers", progress::replica_set),
+    row("", "v1", "ReplicationController", "replicationcontrollers", status::replica_set),
 );
-pub static JOB: Kind = built_in(Standing::Part, None, row("batch", "v1", "Job", "jobs", progress::job));
+pub static JOB: Kind =
+    built_in(KindClass::UsuallyOwned, None, row("batch", "v1", "Job", "jobs", status::job));
 /// The labels through which a Job's controller finds its pods.
 pub const JOB_LABELS: [&str; 4] =
     ["controller-uid", "job-name", "batch.kubernetes.io/controller-uid", "batch.kubernetes.io/job-name"];
 pub static CRON_JOB: Kind = Kind {
     template: &["jobTemplate", "spec", "template"],
-    ..built_in(Standing::Part, Some("cj"), row("batch", "v1", "CronJob", "cronjobs", progress::job))
+    ..built_in(KindClass::UsuallyOwned, Some("cj"), row("batch", "v1", "CronJob", "cronjobs", status::job))
 };
 pub static POD: Kind = Kind {
     template: &[],
-    ..built_in(Standing::Part, Some("po"), row("", "v1", "Pod", "pods", progress::pod))
+    ..built_in(KindClass::UsuallyOwned, Some("po"), row("", "v1", "Pod", "pods", status::pod))
 };
 
 pub static ARGO_ROLLOUT: Kind = Kind {
     short: Some("ro"),
     ownership: Ownership::Revision("rollouts-pod-template-hash"),
-    ..row("argoproj.io", "v1alpha1", "Rollout", "rollouts", progress::argo_rollout)
+    ..row("argoproj.io", "v1alpha1", "Rollout", "rollouts", status::argo_rollout)
 };
 const KRUISE: &str = "apps.kruise.io";
 static CLONE_SET: Kind =
-    Kind { short: Some("clone"), ..row(KRUISE, "v1alpha1", "CloneSet", "clonesets", progress::clone_set) };
+    Kind { short: Some("clone"), ..row(KRUISE, "v1alpha1", "CloneSet", "clonesets", status::clone_set) };
 static KRUISE_STATEFUL_SET: Kind = Kind {
     short: Some("asts"),
-    ..row(KRUISE, "v1beta1", "StatefulSet", "statefulsets", progress::kruise_stateful_set)
+    ..row(KRUISE, "v1beta1", "StatefulSet", "statefulsets", status::kruise_stateful_set)
 };
 static KRUISE_DAEMON_SET: Kind = Kind {
     short: Some("ads"),
-    ..row(KRUISE, "v1alpha1", "DaemonSet", "daemonsets", progress::kruise_daemon_set)
+    ..row(KRUISE, "v1alpha1", "DaemonSet", "daemonsets", status::kruise_daemon_set)
 };
 static KNATIVE_SERVICE: Kind = Kind {
     short: Some("ksvc"),
     ownership: Ownership::Label("serving.knative.dev/service"),
-    ..row("serving.knative.dev", "v1", "Service", "services", progress::knative_service)
+    ..row("serving.knative.dev", "v1", "Service", "services", status::knative_service)
 };
 static DEPLOYMENT_CONFIG: Kind = Kind {
     short: Some("dc"),
     ownership: Ownership::Label("deploymentconfig"),
-    ..row("apps.openshift.io", "v1", "DeploymentConfig", "deploymentconfigs", progress::deployment_config)
+    ..row("apps.openshift.io", "v1", "DeploymentConfig", "deploymentconfigs", status::deployment_config)
 };
 
 /// No workload, but discovered and watched like one.
@@ -142,7 +143,7 @@ pub static POD_MOUNT: Kind = row(
     "v1",
     "SecretProviderClassPodStatus",
     "secretproviderclasspodstatuses",
-    progress::pod,
+    status::pod,
 );
 
 /// Of the rows for one kind, the first that the cluster serves counts.
@@ -224,7 +225,7 @@ impl Kind {
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.kind.to_ascii_lowercase())?;
-        if self.standing == Standing::Custom { write!(f, ".{}", self.group) } else { Ok(()) }
+        if self.class == KindClass::Custom { write!(f, ".{}", self.group) } else { Ok(()) }
     }
 }
 

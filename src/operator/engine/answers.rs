@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use crate::operator::{
     jobs::{Answer, Done},
-    report::News,
+    sinks::report::Transition,
 };
 use crate::{
     cluster::Error,
-    facts::{Read, Reading, Sight},
+    index::{Read, SeenVia, SourceRead},
     model::{Time, WorkloadId},
 };
 
@@ -29,7 +29,7 @@ impl Engine {
         }
     }
 
-    fn finish_read(&mut self, read: &Read, result: Result<Reading, Error>, now: Time) {
+    fn finish_read(&mut self, read: &Read, result: Result<SourceRead, Error>, now: Time) {
         let source = &read.source;
         let mut backoff = self.failed_reads.remove(source).unwrap_or_default();
         if let Err(error) = &result
@@ -58,7 +58,7 @@ impl Engine {
                 let restart = course.expected.take_if(|_| !kept).map(|(_, news)| news.about(&workload));
                 self.reports.extend(restart);
                 // The patch was guarded by the version before, so none was skipped.
-                self.put_workload(*workload, Sight::Live, now);
+                self.put_workload(*workload, SeenVia::Watch, now);
                 if !kept {
                     self.index.recall(&id, sent);
                 }
@@ -71,22 +71,22 @@ impl Engine {
                 if workload.leftovers.iter().any(|leftover| leftover.note == note) {
                     course.failed(&put_back("take it over"), now);
                 } else {
-                    self.reports.push(News::TakenOver(note).about(&workload));
+                    self.reports.push(Transition::TakenOver(note).about(&workload));
                 }
-                self.put_workload(*workload, Sight::Live, now);
+                self.put_workload(*workload, SeenVia::Watch, now);
             }
-            Ok(Answer::Surroundings(around)) => self.index.put_surroundings(&id, around),
+            Ok(Answer::DrainConstraints(around)) => self.index.put_surroundings(&id, around),
             Ok(Answer::Surged(workload, surge)) => {
                 course.succeeded();
-                self.reports.push(News::Surged(surge.note).about(&workload));
+                self.reports.push(Transition::Surged(surge.note).about(&workload));
                 self.index.note_surge(&id, surge.pods);
-                self.put_workload(*workload, Sight::Live, now);
+                self.put_workload(*workload, SeenVia::Watch, now);
             }
             Ok(Answer::CopiedRecord(record)) => self.index.recall(&id, record),
             Ok(Answer::Deleted(pod)) => self
                 .reports
-                .extend(self.index.workload(&id).map(|workload| News::PodDeleted(pod).about(workload))),
-            Ok(Answer::Fetched(Some(workload))) => self.put_workload(*workload, Sight::Listed, now),
+                .extend(self.index.workload(&id).map(|workload| Transition::PodDeleted(pod).about(workload))),
+            Ok(Answer::Fetched(Some(workload))) => self.put_workload(*workload, SeenVia::List, now),
             Ok(Answer::Fetched(None)) => self.index.remove_workload(&id, now),
             Err(error) => {
                 tracing::debug!(namespace = %id.namespace, workload = %id, "{error}");

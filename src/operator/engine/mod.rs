@@ -9,11 +9,13 @@ mod updates;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{course::Course, feeds::Feeds, jobs::Job, report::Report, timers::Timers, turnstile::Turnstile};
+use super::{
+    course::Course, feeds::Feeds, jobs::Job, sinks::report::Report, timers::Timers, turnstile::Scheduler,
+};
 use crate::{
     cluster::Backoff,
     decide::{Rules, Standing},
-    facts::Index,
+    index::Index,
     model::{SourceId, Status, Time, WorkloadId},
 };
 
@@ -39,7 +41,7 @@ pub struct Engine {
     pub ready: bool,
     /// freshen's own Namespace, while it is paused.
     stopped_by: Option<String>,
-    turnstile: Turnstile,
+    turnstile: Scheduler,
     courses: BTreeMap<WorkloadId, Box<Course>>,
     wakes: Timers<WorkloadId>,
     rereads: Timers<SourceId>,
@@ -60,7 +62,7 @@ impl Engine {
             feeds: Feeds::default(),
             ready: false,
             stopped_by: None,
-            turnstile: Turnstile::default(),
+            turnstile: Scheduler::default(),
             courses: BTreeMap::new(),
             wakes: Timers::default(),
             rereads: Timers::default(),
@@ -81,7 +83,7 @@ impl Engine {
     }
 
     pub fn set_mode(&mut self, mode: Mode) {
-        (self.mode, self.turnstile) = (mode, Turnstile::default());
+        (self.mode, self.turnstile) = (mode, Scheduler::default());
         for job in self.jobs.drain(..) {
             job.workload()
                 .and_then(|id| self.courses.get_mut(id))

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::operator::{course::Next, jobs::Job, report::News};
+use crate::operator::{course::Next, jobs::Job, sinks::report::Transition};
 use crate::{
     decide::{Fleet, Need, Setting, Verdict, Write, decide},
-    model::{Record, Time, Version, Workload, WorkloadId},
-    restart::Patch,
+    execute::Patch,
+    model::{ResourceVersion, Time, WorkloadId},
+    state::{Record, Workload},
 };
 
 use super::{Engine, MOST_QUEUED, Mode};
@@ -50,7 +51,7 @@ impl Engine {
                 self.index.confirm(&name.resolve(&id.namespace), version, now)
             }
             Err(Need::CopiedRecord) => self.start(&workload, Job::CopiedRecord(Arc::clone(&workload))),
-            Err(Need::Surroundings) => self.start(&workload, Job::Surroundings(id.clone())),
+            Err(Need::DrainConstraints) => self.start(&workload, Job::DrainConstraints(id.clone())),
             Err(Need::Pods(at)) => {
                 course.outdated = false;
                 self.start(&workload, Job::Pods { workload: Arc::clone(&workload), at, asked: now });
@@ -101,8 +102,8 @@ impl Engine {
         let cause = || verdict.change.as_ref().map(ToString::to_string).unwrap_or_default();
         match (write, self.mode) {
             (Write::Restart(record, _), Mode::DryRun) => {
-                self.reports.push(News::WouldRestart { cause: cause() }.about(workload));
-                let revision = Version(record.revision.0 + 1);
+                self.reports.push(Transition::WouldRestart { cause: cause() }.about(workload));
+                let revision = ResourceVersion(record.revision.0 + 1);
                 return self.index.recall(
                     id,
                     Some(Arc::new(Record { revision, restart: None, trial: None, ..record.clone() })),
@@ -112,11 +113,13 @@ impl Engine {
             (Write::Restart(record, _), _) => {
                 let changed = verdict.change.as_ref().map_or(now, |change| change.onset.at);
                 let canary = record.trial.as_ref().map_or("", |_| ", as the canary");
-                let news = News::Restarted { cause: cause() + canary, changed };
+                let news = Transition::Restarted { cause: cause() + canary, changed };
                 course.expected = record.restart.as_ref().map(|restart| (restart.at, news));
             }
             (Write::Record(record), _) => {
-                if let Err((until, news)) = course.may_restore(workload, record.revision > Version(0), now) {
+                if let Err((until, news)) =
+                    course.may_restore(workload, record.revision > ResourceVersion(0), now)
+                {
                     self.reports.extend(news.map(|news| news.about(workload)));
                     let wake = Some(wake.map_or(until, |wake| wake.min(until)));
                     self.wakes.set(id, wake);
@@ -133,12 +136,12 @@ impl Engine {
         let (id, course) = (&workload.id, self.courses.entry(workload.id.clone()).or_default());
         let job = match (&verdict.broken_pod, &verdict.leftover, verdict.errand, &verdict.surge) {
             (.., Some(surge)) if self.mode == Mode::DryRun => {
-                self.reports.push(News::Surged(format!("would have {}", surge.note)).about(workload));
+                self.reports.push(Transition::Surged(format!("would have {}", surge.note)).about(workload));
                 self.turnstile.claim(id, None);
                 return self.index.note_surge(id, surge.pods.clone());
             }
             _ if self.mode != Mode::Lead => return,
-            (.., Some(surge)) => Job::Surge(Patch::surge(workload, &surge.departure), surge.clone()),
+            (.., Some(surge)) => Job::Surge(Patch::surge(workload, &surge.moved_from), surge.clone()),
             (Some(pod), ..) => Job::DeletePod(id.clone(), Box::new(pod.clone())),
             (_, Some(leftover), ..) => {
                 Job::Tidy(Patch::plain(workload, leftover.patch.clone()), leftover.note)
@@ -147,7 +150,7 @@ impl Engine {
                 at if at > now => return self.wakes.set(id, Some(wake.map_or(at, |wake| wake.min(at)))),
                 _ => Job::Step {
                     id: id.clone(),
-                    driver: workload.driver.clone(),
+                    driver: workload.argo_rollout.clone(),
                     errand,
                     timeout: self.rules.rollout_timeout,
                 },

@@ -3,37 +3,38 @@
 use std::collections::BTreeSet;
 
 use crate::operator::{
-    reach::{Feed, Item, Subject},
-    report::News,
+    reach::{Item, Subject, Watch},
+    sinks::report::Transition,
 };
 use crate::{
-    cluster::Watched,
-    facts::Sight,
-    model::{Node, SourceId, Time, Workload, dialect},
+    cluster::WatchUpdate,
+    index::SeenVia,
+    model::{Node, SourceId, Time, dialect},
+    state::Workload,
 };
 
 use super::{Engine, Mode};
 
 impl Engine {
-    pub fn set_feeds(&mut self, feeds: BTreeSet<Feed>, now: Time) {
+    pub fn set_feeds(&mut self, feeds: BTreeSet<Watch>, now: Time) {
         for ended in self.feeds.set(feeds) {
-            self.take(&ended, Watched::Listing, now);
-            self.take(&ended, Watched::Listed, now);
+            self.take(&ended, WatchUpdate::Listing, now);
+            self.take(&ended, WatchUpdate::Listed, now);
         }
     }
 
-    pub fn watched(&mut self, feed: &Feed, event: Watched<Item>, now: Time) {
+    pub fn watched(&mut self, feed: &Watch, event: WatchUpdate<Item>, now: Time) {
         if self.feeds.has(feed) {
             self.take(feed, event, now);
         }
     }
 
-    fn take(&mut self, feed: &Feed, event: Watched<Item>, now: Time) {
+    fn take(&mut self, feed: &Watch, event: WatchUpdate<Item>, now: Time) {
         let namespace = feed.namespace.as_deref();
-        let may_complete = matches!(event, Watched::Listed | Watched::Failed(_));
+        let may_complete = matches!(event, WatchUpdate::Listed | WatchUpdate::Failed(_));
         let incomplete = may_complete && !(self.ready && self.feeds.cover(namespace.unwrap_or_default()));
         match event {
-            Watched::Listing => match feed.subject {
+            WatchUpdate::Listing => match feed.subject {
                 Subject::Home | Subject::Definitions => {}
                 Subject::Mounts => self.index.rotations.doubt(namespace),
                 Subject::Nodes => self.index.drains.doubt(),
@@ -41,7 +42,7 @@ impl Engine {
                 Subject::Sources(kind) => self.index.doubt_sources(kind, namespace),
                 Subject::Workloads(kind) => self.index.doubt_workloads(kind, namespace),
             },
-            Watched::Listed => {
+            WatchUpdate::Listed => {
                 match feed.subject {
                     Subject::Home | Subject::Definitions => {}
                     Subject::Mounts => self.index.rotations.sweep(namespace),
@@ -54,25 +55,26 @@ impl Engine {
                 }
                 self.feeds.listed(feed);
             }
-            Watched::Found(item) => self.put(item, Sight::Listed, now),
-            Watched::Changed(item) => self.put(item, Sight::Live, now),
-            Watched::Deleted(Item::Served(_)) => {}
-            Watched::Deleted(Item::Mount(mount)) => self.index.rotations.remove(&mount),
-            Watched::Deleted(Item::Node(node)) => self.index.put_node(Node { draining: None, ..node }),
-            Watched::Deleted(Item::Home(_)) => self.stop(None),
-            Watched::Deleted(Item::Namespace(metadata)) => self.index.remove_namespace(&metadata.name),
-            Watched::Deleted(Item::Source(kind, metadata)) => {
+            WatchUpdate::Found(item) => self.put(item, SeenVia::List, now),
+            WatchUpdate::Changed(item) => self.put(item, SeenVia::Watch, now),
+            WatchUpdate::Deleted(Item::Served(_)) => {}
+            WatchUpdate::Deleted(Item::Mount(mount)) => self.index.rotations.remove(&mount),
+            WatchUpdate::Deleted(Item::Node(node)) => self.index.put_node(Node { draining: None, ..node }),
+            WatchUpdate::Deleted(Item::Home(_)) => self.stop(None),
+            WatchUpdate::Deleted(Item::Namespace(metadata)) => self.index.remove_namespace(&metadata.name),
+            WatchUpdate::Deleted(Item::Source(kind, metadata)) => {
                 let id = SourceId { kind, namespace: metadata.namespace, name: metadata.name };
                 self.index.remove_source(&id, Some(metadata.version), now);
             }
-            Watched::Deleted(Item::Workload(gone)) => {
+            WatchUpdate::Deleted(Item::Workload(gone)) => {
                 // A reply may already have brought its successor.
                 if self.index.workload(&gone.id).is_some_and(|known| known.uid == gone.uid) {
                     self.index.remove_workload(&gone.id, now);
                 }
             }
-            Watched::Failed(error) => self.feeds.failed(feed, error),
-            Watched::Recovered => self.feeds.recovered(feed),
+            WatchUpdate::Failed(error) => self.feeds.failed(feed, error),
+            WatchUpdate::VersionsReset => {}
+            WatchUpdate::Recovered => self.feeds.recovered(feed),
         }
         if incomplete && self.feeds.are_ready() {
             if !std::mem::replace(&mut self.ready, true) {
@@ -82,7 +84,7 @@ impl Engine {
         }
     }
 
-    fn put(&mut self, item: Item, sight: Sight, now: Time) {
+    fn put(&mut self, item: Item, sight: SeenVia, now: Time) {
         match item {
             Item::Namespace(metadata) => self.index.put_namespace(metadata),
             Item::Home(metadata) => {
@@ -107,7 +109,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn put_workload(&mut self, workload: Workload, sight: Sight, now: Time) {
+    pub(super) fn put_workload(&mut self, workload: Workload, sight: SeenVia, now: Time) {
         let id = workload.id.clone();
         let restarted =
             workload.record.record().and_then(|record| record.restart.as_ref()).map(|restart| restart.at);
@@ -119,6 +121,6 @@ impl Engine {
         }
         let warning = self.index.put_workload(workload, sight, now);
         let about = warning.filter(|_| self.mode != Mode::Follow).zip(self.index.workload(&id));
-        self.reports.extend(about.map(|(warning, workload)| News::Warning(warning).about(workload)));
+        self.reports.extend(about.map(|(warning, workload)| Transition::Warning(warning).about(workload)));
     }
 }

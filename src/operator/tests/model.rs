@@ -9,7 +9,7 @@ use proptest::{
 };
 
 use super::rig::{Rig, SUBJECTS};
-use crate::model::{Reason, written};
+use crate::model::{Reason, annotation};
 
 const SOURCES: [&str; 3] = ["configmap/a", "secret/b", "configmap/c"];
 const STEPS: usize = 12;
@@ -207,7 +207,7 @@ impl Walk {
                 Some(pod) if !held(name) => Some(format!(
                     "{name} is stale: {:?}\n{:?}",
                     pod.started_with,
-                    deployment.annotations.get(written::RECORD)
+                    deployment.annotations.get(annotation::RECORD)
                 )),
                 _ => None,
             }

@@ -7,15 +7,15 @@ use std::{
 
 use super::world::{NAMESPACE, World};
 use crate::{
-    cluster::Watched,
+    cluster::WatchUpdate,
     decide::{Role, Rules},
-    facts::Index,
+    index::Index,
     model::{Reason, Scope, SourceKind, Time, kinds},
     operator::{
         engine::{Engine, Mode},
         jobs::{Answer, Done, Job},
-        reach::{Feed, Subject},
-        report::Report,
+        reach::{Subject, Watch},
+        sinks::report::Report,
     },
 };
 
@@ -53,8 +53,8 @@ impl DerefMut for Rig {
     }
 }
 
-fn feed(subject: Subject) -> Feed {
-    Feed { namespace: None, subject }
+fn feed(subject: Subject) -> Watch {
+    Watch { namespace: None, subject }
 }
 
 impl Rig {
@@ -96,8 +96,8 @@ impl Rig {
     pub fn relist(&mut self, subject: Subject) {
         self.world.events.remove(&subject);
         let Some(engine) = &mut self.engine else { return };
-        let found = self.world.list(subject).into_iter().map(Watched::Found);
-        for event in [Watched::Listing].into_iter().chain(found).chain([Watched::Listed]) {
+        let found = self.world.list(subject).into_iter().map(WatchUpdate::Found);
+        for event in [WatchUpdate::Listing].into_iter().chain(found).chain([WatchUpdate::Listed]) {
             engine.watched(&feed(subject), event, self.world.now);
         }
     }
@@ -150,7 +150,7 @@ impl Rig {
             ),
             Job::DeletePod(..)
             | Job::Surge(..)
-            | Job::Surroundings(_)
+            | Job::DrainConstraints(_)
             | Job::PodsOn(_)
             | Job::Tidy(..)
             | Job::Step { .. } => {
@@ -205,8 +205,8 @@ impl Rig {
     pub fn notes(&self, reason: &str) -> Vec<String> {
         self.reports
             .iter()
-            .filter(|report| report.news.reason() == reason)
-            .map(|report| report.news.note())
+            .filter(|report| report.transition.reason() == reason)
+            .map(|report| report.transition.note())
             .collect()
     }
 }

@@ -1,7 +1,7 @@
 //! When a change calls for a restart, and when it does not.
 
 use super::rig::{Rig, SUBJECTS};
-use crate::model::{Reason, written};
+use crate::model::{Reason, annotation};
 
 pub const APP: &str = "configmap/app";
 
@@ -120,7 +120,7 @@ fn a_tool_that_keeps_removing_the_record_is_not_fought() {
     let mut rig = running_web();
     rig.patches = 0;
     for _ in 0..20 {
-        rig.update("web", |web| _ = web.annotations.remove(written::RECORD));
+        rig.update("web", |web| _ = web.annotations.remove(annotation::RECORD));
         rig.pass(1);
     }
     assert_eq!((rig.patches, rig.notes("RecordDropped").len()), (3, 1));
@@ -197,7 +197,7 @@ fn a_source_too_large_for_the_record_is_still_compared_after_a_restart_of_the_op
     let mut rig = running_web();
     (0..300).for_each(|key| rig.edit(APP, &format!("A_RATHER_LONG_KEY_{key}"), "1"));
     assert_ends(&mut rig, 1, "1");
-    assert!(rig.deployments["web"].annotations.get(written::RECORD).unwrap().contains("\"sum\""));
+    assert!(rig.deployments["web"].annotations.get(annotation::RECORD).unwrap().contains("\"sum\""));
     rig.start_operator();
     rig.annotate("web", "settle", "1s");
     assert_ends(&mut rig, 1, "1");
@@ -324,5 +324,5 @@ fn a_watch_that_is_far_behind_does_not_put_off_a_write() {
     (0..20).for_each(|_| rig.update("web", |_| ()));
     rig.patches = 0;
     rig.pass(0);
-    assert_eq!((rig.patches, rig.deployments["web"].annotations.contains_key(written::RECORD)), (4, true));
+    assert_eq!((rig.patches, rig.deployments["web"].annotations.contains_key(annotation::RECORD)), (4, true));
 }

@@ -11,12 +11,13 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{Error, Watched},
+    cluster::{Error, WatchUpdate},
     model::{
-        Annotations, Metadata, Object, Pod, Record, References, SourceBody, SourceRef, Time, Version,
-        Workload, kinds, record::Stored, written,
+        Annotations, Metadata, Object, Pod, References, ResourceVersion, SourceBody, SourceRef, Time,
+        annotation, kinds,
     },
     operator::reach::{Item, Subject},
+    state::{Record, Workload, record::Stored},
 };
 
 pub const NAMESPACE: &str = "test";
@@ -43,7 +44,7 @@ pub struct Instance {
 #[derive(Clone, Default)]
 pub struct Deployment {
     uid: String,
-    pub version: Version,
+    pub version: ResourceVersion,
     generation: i64,
     pub annotations: Annotations,
     pub template: Value,
@@ -53,7 +54,7 @@ pub struct Deployment {
     /// As its ReplicaSets keep them, the current one last.
     revisions: Vec<(Value, Annotations)>,
     /// Its pods, after each change to them.
-    history: Vec<(Version, Vec<Instance>)>,
+    history: Vec<(ResourceVersion, Vec<Instance>)>,
     pub pods: Vec<Instance>,
     /// How often freshen has set its checksum.
     pub restarts: usize,
@@ -66,15 +67,15 @@ pub struct World {
     pub namespace: Annotations,
     /// A webhook removes the record from every patch.
     pub strips_records: bool,
-    sources: BTreeMap<SourceRef, Vec<(Version, Option<Source>)>>,
+    sources: BTreeMap<SourceRef, Vec<(ResourceVersion, Option<Source>)>>,
     pub deployments: BTreeMap<String, Deployment>,
     /// What each watch has yet to deliver.
-    pub events: BTreeMap<Subject, VecDeque<Watched<Item>>>,
+    pub events: BTreeMap<Subject, VecDeque<WatchUpdate<Item>>>,
 }
 
 const DEPLOYMENTS: Subject = Subject::Workloads(&kinds::DEPLOYMENT);
 
-fn metadata(name: &str, version: Version, annotations: Annotations) -> Metadata {
+fn metadata(name: &str, version: ResourceVersion, annotations: Annotations) -> Metadata {
     let mut metadata = Metadata::named(NAMESPACE, name);
     (metadata.version, metadata.annotations) = (version, annotations);
     metadata
@@ -88,14 +89,14 @@ impl Deployment {
         Workload::reduce(&kinds::DEPLOYMENT, &Object { metadata, spec, status: self.status.clone() })
     }
 
-    pub fn pods_at(&self, at: Option<Version>) -> Vec<Pod> {
+    pub fn pods_at(&self, at: Option<ResourceVersion>) -> Vec<Pod> {
         let then = self.history.iter().rfind(|(version, _)| at.is_none_or(|at| *version <= at));
         then.into_iter().flat_map(|(_, pods)| pods).map(|instance| instance.pod.clone()).collect()
     }
 
     pub fn copied_record(&self) -> Option<Arc<Record>> {
         let copies = self.revisions.iter().map(|(_, annotations)| {
-            Stored::read(annotations.get(written::RECORD).map(String::as_str), &self.uid)
+            Stored::read(annotations.get(annotation::RECORD).map(String::as_str), &self.uid)
         });
         copies.filter_map(|stored| stored.record().cloned()).max_by_key(|record| record.revision)
     }
@@ -112,30 +113,30 @@ impl Deployment {
     }
 
     pub fn undo_keeps_a_record(&self) -> bool {
-        self.previous().is_none_or(|(_, annotations)| annotations.contains_key(written::RECORD))
+        self.previous().is_none_or(|(_, annotations)| annotations.contains_key(annotation::RECORD))
     }
 
     /// As `kubectl replace` does it, from a manifest that has nothing of freshen's writing.
     pub fn replace(&mut self) {
-        self.annotations.remove(written::RECORD);
+        self.annotations.remove(annotation::RECORD);
         self.template["metadata"] = json!({});
     }
 }
 
 impl World {
-    fn next_version(&mut self) -> Version {
+    fn next_version(&mut self) -> ResourceVersion {
         self.version += 1;
-        Version(self.version)
+        ResourceVersion(self.version)
     }
 
-    fn tell(&mut self, subject: Subject, event: Watched<Item>) {
+    fn tell(&mut self, subject: Subject, event: WatchUpdate<Item>) {
         self.events.entry(subject).or_default().push_back(event);
     }
 
     pub fn list(&self, subject: Subject) -> Vec<Item> {
         match subject {
             Subject::Namespaces => {
-                vec![Item::Namespace(metadata(NAMESPACE, Version(0), self.namespace.clone()))]
+                vec![Item::Namespace(metadata(NAMESPACE, ResourceVersion(0), self.namespace.clone()))]
             }
             Subject::Sources(kind) => {
                 let of_kind = self.sources.iter().filter(|(name, _)| name.kind == kind);
@@ -176,7 +177,7 @@ impl World {
         let mut source = Source { written: self.now, ..self.source(&name).cloned().unwrap_or_else(new) };
         source.values.insert(key.into(), value.into());
         let item = Item::Source(name.kind, metadata(&name.name, version, Annotations::new()));
-        self.tell(Subject::Sources(name.kind), Watched::Changed(item));
+        self.tell(Subject::Sources(name.kind), WatchUpdate::Changed(item));
         self.sources.entry(name).or_default().push((version, Some(source)));
     }
 
@@ -185,13 +186,17 @@ impl World {
         if self.source(&name).is_some() {
             let version = self.next_version();
             let item = Item::Source(name.kind, metadata(&name.name, version, Annotations::new()));
-            self.tell(Subject::Sources(name.kind), Watched::Deleted(item));
+            self.tell(Subject::Sources(name.kind), WatchUpdate::Deleted(item));
             self.sources.entry(name).or_default().push((version, None));
         }
     }
 
-    pub fn read(&self, name: &SourceRef, at: Option<Version>) -> (Version, Option<SourceBody>) {
-        let as_of = at.unwrap_or(Version(self.version));
+    pub fn read(
+        &self,
+        name: &SourceRef,
+        at: Option<ResourceVersion>,
+    ) -> (ResourceVersion, Option<SourceBody>) {
+        let as_of = at.unwrap_or(ResourceVersion(self.version));
         let then = self
             .sources
             .get(name)
@@ -254,7 +259,7 @@ impl World {
         let deployment = self.deployments.get_mut(name).unwrap();
         deployment.version = version;
         let item = Item::Workload(Box::new(deployment.reduce(name)));
-        self.tell(DEPLOYMENTS, Watched::Changed(item));
+        self.tell(DEPLOYMENTS, WatchUpdate::Changed(item));
     }
 
     pub fn patch(&mut self, name: &str, patch: &Value) -> Result<Workload, Error> {
@@ -308,7 +313,7 @@ impl World {
         deployment
             .pods
             .iter_mut()
-            .filter(|instance| instance.pod.version == Version(0))
+            .filter(|instance| instance.pod.version == ResourceVersion(0))
             .for_each(|instance| instance.pod.version = version);
         deployment.history.push((version, deployment.pods.clone()));
     }
@@ -341,7 +346,7 @@ impl World {
                     .then_some("CrashLoopBackOff");
                 instance.pod.ready_since = instance.ready.then_some(started);
                 (instance.pod.starts, instance.pod.version, instance.started_with) =
-                    (vec![started], Version(0), Some(seen));
+                    (vec![started], ResourceVersion(0), Some(seen));
             });
         }
     }
@@ -371,7 +376,8 @@ impl World {
             self.alter_pods(name, |pods| _ = pods.remove(index));
         } else if updated < wanted && pods.len() < wanted + usize::from(rolling) {
             let references = References::of(&template["spec"]);
-            let checksum = template["metadata"]["annotations"][written::CHECKSUM].as_str().map(str::to_owned);
+            let checksum =
+                template["metadata"]["annotations"][annotation::CHECKSUM].as_str().map(str::to_owned);
             let pod = Pod {
                 name: uid.clone(),
                 uid,

@@ -1,0 +1,126 @@
+//! `/metrics`. No label holds the name of an object, so the number of series is bounded.
+
+use prometheus_client::{
+    encoding::prometheus_text,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+
+use super::report::{Report, Transition};
+use crate::operator::{
+    engine::{Engine, Mode},
+    reach::Subject,
+};
+use crate::{
+    cluster::Error,
+    model::{State, Time},
+};
+
+type By<M> = Family<[(&'static str, String); 1], M>;
+
+pub struct Metrics {
+    restarts: By<Counter>,
+    latency: Histogram,
+    api_errors: By<Counter>,
+    lists: By<Counter>,
+    lost: By<Counter>,
+}
+
+impl Metrics {
+    pub fn new() -> Metrics {
+        let latency = Histogram::new(exponential_buckets(0.125, 4.0, 11));
+        Metrics {
+            restarts: By::default(),
+            latency,
+            api_errors: By::default(),
+            lists: By::default(),
+            lost: By::default(),
+        }
+    }
+
+    pub fn report(&self, report: &Report, now: Time) {
+        if let Transition::Restarted { changed, .. } = report.transition {
+            self.restarts.get_or_create(&[("kind", report.workload.kind.kind.into())]).inc();
+            self.latency.observe(now.since(changed).as_secs_f64());
+        }
+    }
+
+    pub fn api_error(&self, error: &Error) {
+        let code = error.code().map_or("none".into(), |code| code.to_string());
+        self.api_errors.get_or_create(&[("code", code)]).inc();
+    }
+
+    pub fn listed(&self, subject: Subject) {
+        self.lists.get_or_create(&[("resource", subject.to_string())]).inc();
+        // A counter that is born at 1 shows no increase.
+        if let Subject::Workloads(kind) = subject {
+            _ = self.restarts.get_or_create(&[("kind", kind.kind.into())]);
+        }
+    }
+
+    pub fn lost(&self, channel: &str) -> Counter {
+        self.lost.get_or_create(&[("channel", channel.into())]).clone()
+    }
+
+    /// Gauges are read from the engine at this moment, so none can go stale.
+    pub fn render(&self, engine: &Engine, now: Time) -> String {
+        let (workloads, stopped, healthy, version) =
+            <(By<Gauge>, By<Gauge>, By<Gauge>, By<Gauge>)>::default();
+        let waiting = By::<Gauge>::default();
+        let (oldest, leader) = <(Gauge, Gauge)>::default();
+        for state in State::ALL {
+            workloads.get_or_create(&[("state", state.to_string())]).set(0);
+        }
+        let mut stale_since = now;
+        for status in engine.statuses() {
+            workloads.get_or_create(&[("state", status.state().to_string())]).inc();
+            if status.state() == State::Waiting {
+                waiting.get_or_create(&[("reason", status.reason.to_string())]).inc();
+            } else if status.state().is_stopped() {
+                stopped.get_or_create(&[("reason", status.reason.to_string())]).inc();
+            }
+            stale_since = stale_since.min(status.since.unwrap_or(now));
+        }
+        oldest.set(now.since(stale_since).as_secs().cast_signed());
+        leader.set((engine.mode() != Mode::Follow).into());
+        for (subject, working) in engine.feeds.health() {
+            healthy.get_or_create(&[("resource", subject.to_string())]).set(working.into());
+        }
+        version.get_or_create(&[("version", env!("CARGO_PKG_VERSION").into())]).set(1);
+
+        let mut registry = Registry::with_prefix("freshen");
+        registry.register("restarts", "Restarts that freshen began", self.restarts.clone());
+        registry.register(
+            "restart_latency_seconds",
+            "From a change to its restart, holds included",
+            self.latency.clone(),
+        );
+        registry.register("workloads", "Tracked workloads", workloads);
+        registry.register("workloads_waiting", "Workloads that are waiting", waiting);
+        registry.register("workloads_stopped", "Workloads that are held, failed or unknown", stopped);
+        registry.register(
+            "oldest_stale_seconds",
+            "How long the oldest workload that is not fresh has been so",
+            oldest,
+        );
+        registry.register("api_errors", "Failed requests to the API server", self.api_errors.clone());
+        registry.register("watch_healthy", "Whether every watch of a resource is working", healthy);
+        registry.register("watch_lists", "Complete lists, the first one included", self.lists.clone());
+        registry.register("leader", "Whether this replica makes the decisions", leader);
+        registry.register(
+            "deliveries_lost",
+            "Events and notifications that were given up on",
+            self.lost.clone(),
+        );
+        registry.register("build_info", "The version that is running", version);
+        let mut text = String::new();
+        // Writing to a String cannot fail.
+        _ = prometheus_text::encode(&mut text, &registry);
+        text
+    }
+}

@@ -1,0 +1,7 @@
+//! Where transitions go: the log, metrics, Events and the notification webhook.
+
+pub mod metrics;
+pub mod notify;
+mod outbox;
+pub mod publisher;
+pub mod report;

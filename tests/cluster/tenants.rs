@@ -1,0 +1,1 @@
+//! A tenant's input is bounded, and affects no other tenant.

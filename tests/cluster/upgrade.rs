@@ -1,0 +1,1 @@
+//! Upgrades from the first release, and the way back.

@@ -1,0 +1,1 @@
+//! Watches that fail, hang, or outlive a restore of etcd.
