@@ -3,22 +3,24 @@
 use std::time::Duration;
 
 use super::{
-    rig::{Rig, SETTLE},
+    fake::{Fault, Resource, Verb},
+    rig::Rig,
     staleness::{APP, assert_ends, running_web},
 };
-use crate::{model::Reason, operator::reach::Subject};
 
 /// `w0` has three pods and the others two, so `w1` is the canary to be.
 fn fleet(size: usize) -> Rig {
     let mut rig = Rig::new();
     rig.edit(APP, "LEVEL", "1");
-    (0..size).for_each(|n| rig.create(&format!("w{n}"), if n == 0 { 3 } else { 2 }, &[APP]));
+    for n in 0..size {
+        rig.create(&format!("w{n}"), if n == 0 { 3 } else { 2 }, &[APP]);
+    }
     rig.pass(60);
     rig
 }
 
 fn restarts(rig: &Rig) -> Vec<usize> {
-    rig.deployments.values().map(|deployment| deployment.restarts).collect()
+    rig.workloads.values().map(|workload| workload.restarts).collect()
 }
 
 #[test]
@@ -26,6 +28,7 @@ fn the_rest_follow_once_the_smallest_has_been_ready_for_five_seconds() {
     let mut rig = fleet(3);
     rig.edit(APP, "LEVEL", "2");
     while rig.serving("w1", "LEVEL") != ["2", "2"] {
+        assert!(rig.store.now < Duration::from_secs(120), "the canary has not rolled");
         rig.pass(1);
     }
     rig.pass(3);
@@ -48,9 +51,9 @@ fn a_failed_canary_stays_the_canary_past_its_window_its_limit_an_undo_and_the_op
     let mut rig = fleet(3);
     rig.edit(APP, "LEVEL", "crash");
     rig.pass(6);
-    assert_eq!(rig.hold("w0"), Some(Reason::Halted));
+    assert_eq!(rig.hold("w0"), "Halted");
     assert!(rig.notes("Halted")[0].contains("configmap/app (LEVEL): the canary deployment/w1 failed"));
-    rig.update("w1", |canary| canary.undo());
+    rig.undo("w1");
     rig.pass(60);
     rig.annotate("w1", "window", "Sun");
     for attempt in 0..6 {
@@ -72,13 +75,13 @@ fn undoing_the_change_repairs_the_canary_alone_and_does_not_clear_the_bad_value(
             rig.edit(APP, "LEVEL", "crash");
             rig.pass(30);
             if undo_rollout {
-                rig.update("w1", |canary| canary.undo());
+                rig.undo("w1");
                 rig.pass(30);
             }
             rig.edit(APP, "LEVEL", "1");
             rig.pass(60);
             assert_eq!(restarts(&rig), [0, if undo_rollout { round } else { 2 * round }, 0]);
-            assert_eq!([rig.hold("w0"), rig.hold("w1")], [None, None]);
+            assert_eq!([rig.hold("w0"), rig.hold("w1")], ["", ""]);
         }
     }
 }
@@ -87,41 +90,41 @@ fn undoing_the_change_repairs_the_canary_alone_and_does_not_clear_the_bad_value(
 fn a_workload_that_is_unhealthy_empty_or_held_neither_decides_nor_blocks() {
     let mut rig = fleet(4);
     rig.set_image("w1", "crash");
-    rig.update("w2", |empty| empty.replicas = 0);
+    rig.scale("w2", 0);
     rig.annotate("w3", "paused", "true");
     rig.pass(60);
     rig.edit(APP, "LEVEL", "2");
     rig.pass(4);
     assert_eq!(restarts(&rig), [1, 0, 0, 0]);
     rig.pass(60);
-    assert_eq!((restarts(&rig), rig.hold("w3")), (vec![1, 1, 0, 0], Some(Reason::Paused)));
+    assert_eq!((restarts(&rig), rig.hold("w3").as_str()), (vec![1, 1, 0, 0], "Paused"));
 }
 
 #[test]
 fn a_rollout_fails_after_the_timeout_without_progress_and_frees_its_slot() {
     let mut rig = fleet(2);
-    rig.rules.max_concurrent = 1;
+    rig.flags.max_concurrent = 1;
     rig.start_operator();
     rig.edit(APP, "LEVEL", "unready");
     rig.pass(600);
-    assert_eq!((restarts(&rig), rig.hold("w1")), (vec![0, 1], None));
-    assert_eq!(rig.hold("w0"), Some(Reason::ConcurrencyLimit));
+    assert_eq!((restarts(&rig), rig.hold("w1").as_str()), (vec![0, 1], ""));
+    assert_eq!(rig.hold("w0"), "ConcurrencyLimit");
     rig.pass(5);
-    assert_eq!((restarts(&rig), rig.hold("w1")), (vec![1, 1], Some(Reason::RolloutFailed)));
+    assert_eq!((restarts(&rig), rig.hold("w1").as_str()), (vec![1, 1], "RolloutFailed"));
 }
 
 #[test]
 fn a_long_rollout_that_makes_progress_neither_fails_nor_is_restarted_again() {
     let mut rig = running_web();
-    rig.rules.rollout_timeout = Duration::from_secs(5);
-    rig.update("web", |web| web.replicas = 60);
+    rig.flags.rollout_timeout = Duration::from_secs(5);
+    rig.scale("web", 60);
     rig.start_operator();
     rig.pass(60);
     rig.edit(APP, "LEVEL", "2");
     rig.pass(4);
     rig.edit(APP, "LEVEL", "3");
     rig.pass(20);
-    assert_eq!((rig.restarts("web"), rig.hold("web")), (1, Some(Reason::Finishing)));
+    assert_eq!((rig.restarts("web"), rig.hold("web").as_str()), (1, "Finishing"));
     rig.pass(120);
     assert_eq!((rig.restarts("web"), rig.serving("web", "LEVEL")), (2, vec!["3"; 60]));
     assert_eq!(rig.notes("RolloutFailed"), [""; 0]);
@@ -130,12 +133,12 @@ fn a_long_rollout_that_makes_progress_neither_fails_nor_is_restarted_again() {
 #[test]
 fn pods_are_read_only_after_fifteen_seconds_without_progress_if_no_one_waits() {
     let mut rig = running_web();
-    rig.pod_lists = 0;
+    rig.server.log.clear();
     rig.edit(APP, "LEVEL", "crash");
     rig.pass(17);
-    assert_eq!(rig.pod_lists, 0);
+    assert_eq!(rig.pod_lists(), 0);
     rig.pass(600);
-    assert_eq!((rig.pod_lists, rig.hold("web")), (1, Some(Reason::RolloutFailed)));
+    assert_eq!((rig.pod_lists(), rig.hold("web").as_str()), (1, "RolloutFailed"));
 }
 
 #[test]
@@ -147,7 +150,7 @@ fn past_the_limit_the_last_value_lands_when_the_period_is_over() {
         rig.start_operator();
     }
     assert_ends(&mut rig, 5, "6");
-    assert_eq!(rig.hold("web"), Some(Reason::RestartLimit));
+    assert_eq!(rig.hold("web"), "RestartLimit");
     assert_eq!(rig.notes("RestartLimit").len(), 1);
     rig.pass(470);
     assert_eq!(rig.restarts("web"), 5);
@@ -158,18 +161,18 @@ fn past_the_limit_the_last_value_lands_when_the_period_is_over() {
 #[test]
 fn a_window_holds_until_it_opens_and_one_that_cannot_be_read_for_ever() {
     let mut rig = running_web();
-    rig.rules.window = Some("Tue 02:00-04:00 Europe/Berlin".parse().unwrap());
+    rig.flags.window = Some("Tue 02:00-04:00 Europe/Berlin");
     rig.start_operator();
     rig.edit(APP, "LEVEL", "2");
     rig.pass(13 * 3600 - 61);
-    assert_eq!((rig.restarts("web"), rig.hold("web")), (0, Some(Reason::Window)));
+    assert_eq!((rig.restarts("web"), rig.hold("web").as_str()), (0, "Window"));
     assert!(rig.notes("Window")[0].contains("2026-01-06T01:00:00Z"));
     assert_ends(&mut rig, 1, "2");
 
     rig.annotate("web", "window", "at night");
     rig.edit(APP, "LEVEL", "3");
     rig.pass(8 * 24 * 3600);
-    assert_eq!((rig.restarts("web"), rig.hold("web")), (1, Some(Reason::BadWindow)));
+    assert_eq!((rig.restarts("web"), rig.hold("web").as_str()), (1, "BadWindow"));
 }
 
 #[test]
@@ -179,7 +182,9 @@ fn a_change_that_is_undone_during_a_hold_restarts_only_if_a_pod_started_on_it() 
         rig.annotate("web", "paused", "true");
         rig.edit(APP, "LEVEL", "2");
         rig.pass(60);
-        rig.alter_pods("web", |pods| pods.truncate(if lose_a_pod { 1 } else { 2 }));
+        if lose_a_pod {
+            rig.lose_pod("web");
+        }
         rig.pass(60);
         rig.start_operator();
         rig.pass(60);
@@ -205,7 +210,8 @@ fn a_correction_goes_through_at_the_limit() {
 #[test]
 fn a_broken_canary_does_not_decide_on_another_source() {
     let mut rig = Rig::new();
-    [APP, "secret/db"].iter().for_each(|source| rig.edit(source, "LEVEL", "1"));
+    rig.edit(APP, "LEVEL", "1");
+    rig.edit("secret/db", "LEVEL", "1");
     rig.create("a-both", 1, &[APP, "secret/db"]);
     for n in 0..2 {
         rig.create(&format!("app{n}"), 2, &[APP]);
@@ -216,7 +222,7 @@ fn a_broken_canary_does_not_decide_on_another_source() {
     rig.pass(60);
     rig.edit("secret/db", "LEVEL", "2");
     rig.pass(60);
-    assert_eq!((&restarts(&rig)[1..], rig.hold("app0")), (&[0, 0, 1, 1][..], Some(Reason::Halted)));
+    assert_eq!((&restarts(&rig)[1..], rig.hold("app0").as_str()), (&[0, 0, 1, 1][..], "Halted"));
 }
 
 #[test]
@@ -229,26 +235,27 @@ fn a_workload_that_failed_on_one_source_still_waits_for_the_canary_of_another() 
     rig.pass(60);
     rig.edit(APP, "LEVEL", "crash");
     rig.pass(60);
-    assert_eq!((restarts(&rig), rig.hold("w2")), (vec![0, 1, 1], Some(Reason::Halted)));
+    assert_eq!((restarts(&rig), rig.hold("w2").as_str()), (vec![0, 1, 1], "Halted"));
 }
 
 #[test]
 fn a_canary_that_was_rolled_back_while_the_operator_was_down_is_still_the_canary() {
     let mut rig = fleet(4);
-    rig.rules.settle = Duration::ZERO;
+    rig.flags.settle = Duration::ZERO;
     rig.edit(APP, "LEVEL", "crash");
     rig.pass(30);
-    rig.engine = None;
-    rig.update("w1", |canary| canary.undo());
+    rig.kill_operator();
+    rig.undo("w1");
     rig.pass(30);
     rig.start_operator();
     rig.pass(60);
-    assert_eq!((restarts(&rig), rig.hold("w0")), (vec![0, 1, 0, 0], Some(Reason::Halted)));
+    assert_eq!((restarts(&rig), rig.hold("w0").as_str()), (vec![0, 1, 0, 0], "Halted"));
 }
 
 fn ungated_fleet(size: usize) -> Rig {
     let mut rig = fleet(size);
-    (rig.rules.canary, rig.rules.max_concurrent) = (false, 0);
+    rig.flags.canary = false;
+    rig.flags.max_concurrent = 0;
     rig.start_operator();
     rig.pass(10);
     rig
@@ -257,27 +264,26 @@ fn ungated_fleet(size: usize) -> Rig {
 #[test]
 fn a_fan_out_longer_than_the_queue_costs_one_patch_each() {
     let mut rig = ungated_fleet(50);
-    let before = (rig.patches, rig.pod_lists);
+    let before = (rig.patches(), rig.pod_lists());
     rig.edit(APP, "LEVEL", "2");
     rig.pass(10);
     assert_eq!(restarts(&rig), [1; 50]);
-    assert_eq!((rig.patches, rig.pod_lists), (before.0 + 50, before.1));
+    assert_eq!((rig.patches(), rig.pod_lists()), (before.0 + 50, before.1));
 }
 
 #[test]
-fn a_pause_reaches_the_restarts_that_are_admitted_and_not_yet_queued() {
-    let mut rig = ungated_fleet(50);
+fn a_namespace_that_is_paused_while_a_patch_is_slow_holds_the_restarts_that_wait_for_a_slot() {
+    let mut rig = fleet(2);
+    rig.flags.max_concurrent = 1;
+    rig.start_operator();
     rig.edit(APP, "LEVEL", "2");
-    rig.pass(1);
-    let due = rig.now + SETTLE;
-    rig.now = due;
-    rig.engine.as_mut().unwrap().step(due);
-    rig.namespace.insert("freshen.dev/paused".into(), "true".into());
-    rig.relist(Subject::Namespaces);
+    rig.server.fail(Verb::Patch, Resource::Deployment, Fault::Slow(Duration::from_secs(2)));
+    rig.pass(4);
+    rig.annotate_namespace("test", "paused", "true");
+    rig.pass(20);
+    assert_eq!(restarts(&rig).iter().sum::<usize>(), 1);
+    rig.server.heal();
+    rig.annotate_namespace("test", "paused", "false");
     rig.pass(10);
-    assert_eq!(restarts(&rig).iter().sum::<usize>(), 16);
-    rig.namespace.clear();
-    rig.relist(Subject::Namespaces);
-    rig.pass(10);
-    assert_eq!(restarts(&rig), [1; 50]);
+    assert_eq!(restarts(&rig), [1, 1]);
 }

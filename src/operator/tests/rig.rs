@@ -1,42 +1,52 @@
-//! Connects an engine to a [`World`], in place of watches, requests and the clock.
+//! Runs operators against the fake cluster, and lets simulated time pass.
+//!
+//! A test is synchronous. Between its calls nothing runs and the clock stands still, so two edits in a
+//! row reach the operator together.
 
 use std::{
+    future::poll_fn,
     ops::{Deref, DerefMut},
+    task::Poll,
     time::Duration,
 };
 
-use super::world::{NAMESPACE, World};
-use crate::{
-    cluster::WatchUpdate,
-    decide::{Role, Rules},
-    index::Index,
-    model::{Reason, Scope, SourceKind, Time, kinds},
-    operator::{
-        engine::{Engine, Mode},
-        jobs::{Answer, Done, Job},
-        reach::{Subject, Watch},
-        sinks::report::Report,
-    },
+use jiff::SignedDuration;
+use tokio::{
+    runtime::{Builder, Runtime},
+    sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
+    time::{Instant, advance, sleep_until},
 };
 
-pub const SETTLE: Duration = Duration::from_secs(3);
+use super::{
+    fake::{Call, Lag, Resource, Server, Verb, World, client, timestamp},
+    process::{Flags, Process},
+};
+
+/// The controllers and kubelets take a step this often, while they have anything to do.
 const TICK: Duration = Duration::from_millis(250);
+/// The paused clock moves only when every task is idle. So once this has passed, the operator has done
+/// all that it does without waiting.
+const MOMENT: Duration = Duration::from_millis(5);
+/// A wait up to this long is simulated exactly. A longer one skips ahead while nothing happens.
+const MAX_EXACT_WAIT: Duration = Duration::from_secs(600);
+/// Skipping begins when nothing has been written for this long, and stops this long before the end.
+const IDLE: Duration = Duration::from_secs(60);
+/// An operator that is woken more often than this within a simulated minute is in a hot loop.
+const MAX_WAKES_PER_MINUTE: u32 = 50_000;
 
-pub const SUBJECTS: [Subject; 4] = [
-    Subject::Namespaces,
-    Subject::Sources(SourceKind::ConfigMap),
-    Subject::Sources(SourceKind::Secret),
-    Subject::Workloads(&kinds::DEPLOYMENT),
-];
-
+/// It dereferences to the [`World`], so `rig.edit(..)` edits a source in the cluster.
 pub struct Rig {
     world: World,
-    pub rules: Rules,
-    /// None while the operator is down.
-    pub engine: Option<Engine>,
-    pub reports: Vec<Report>,
-    pub patches: usize,
-    pub pod_lists: usize,
+    pub server: Server,
+    /// The flags of the operators that are started from now on.
+    pub flags: Flags,
+    /// How far the clocks of those operators are ahead of the cluster's.
+    pub clock_error: SignedDuration,
+    pub operators: Vec<Process>,
+    calls: UnboundedReceiver<Call>,
+    caller: UnboundedSender<Call>,
+    start: Instant,
+    runtime: Runtime,
 }
 
 impl Deref for Rig {
@@ -53,160 +63,157 @@ impl DerefMut for Rig {
     }
 }
 
-fn feed(subject: Subject) -> Watch {
-    Watch { namespace: None, subject }
-}
-
 impl Rig {
+    /// An empty cluster with a running operator.
     pub fn new() -> Rig {
-        let mut world = World::default();
-        world.now = Time::from("2026-01-05T12:00:00Z".parse::<jiff::Timestamp>().unwrap());
-        let mut rig = Rig {
-            world,
-            rules: Rules {
-                role: Role::Operator,
-                settle: SETTLE,
-                canary: true,
-                surge_on_drain: false,
-                max_concurrent: 10,
-                max_restarts: "5/10m".parse().unwrap(),
-                window: None,
-                rollout_timeout: Duration::from_secs(600),
-            },
-            engine: None,
-            reports: Vec::new(),
-            patches: 0,
-            pod_lists: 0,
-        };
+        let mut rig = Rig::without_operator();
         rig.start_operator();
         rig
     }
 
+    pub fn without_operator() -> Rig {
+        let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        let (caller, calls) = unbounded_channel();
+        Rig {
+            world: World::new(),
+            server: Server::default(),
+            flags: Flags::default(),
+            clock_error: SignedDuration::ZERO,
+            operators: Vec::new(),
+            calls,
+            caller,
+            start: runtime.block_on(async { Instant::now() }),
+            runtime,
+        }
+    }
+
     /// Starts an operator that knows nothing, in place of any that is running.
     pub fn start_operator(&mut self) {
-        let index = Index::new(Some(Scope::default()));
-        let now = self.now;
-        self.engine
-            .insert(Engine::new(index, self.rules.clone(), Mode::Lead))
-            .set_feeds(SUBJECTS.map(feed).into(), now);
-        SUBJECTS.into_iter().for_each(|subject| self.relist(subject));
+        self.kill_operator();
+        self.add_operator();
     }
 
-    /// Loses what a watch had yet to deliver, and lists instead.
-    pub fn relist(&mut self, subject: Subject) {
-        self.world.events.remove(&subject);
-        let Some(engine) = &mut self.engine else { return };
-        let found = self.world.list(subject).into_iter().map(WatchUpdate::Found);
-        for event in [WatchUpdate::Listing].into_iter().chain(found).chain([WatchUpdate::Listed]) {
-            engine.watched(&feed(subject), event, self.world.now);
-        }
+    /// Starts an operator beside those that are running.
+    pub fn add_operator(&mut self) {
+        let entered = self.runtime.enter();
+        let now = timestamp(self.store.now) + self.clock_error;
+        self.operators.push(Process::start(client(self.caller.clone()), &self.flags, now));
+        drop(entered);
+        self.pass(0);
     }
 
-    /// Delivers one event of one watch, if there is any, and lets the engine act on it.
-    pub fn deliver(&mut self, subject: Subject) -> bool {
-        let Some(event) = self.world.events.entry(subject).or_default().pop_front() else { return false };
-        if let Some(engine) = &mut self.engine {
-            engine.watched(&feed(subject), event, self.world.now);
+    pub fn kill_operator(&mut self) {
+        let _entered = self.runtime.enter();
+        self.operators.clear();
+    }
+
+    /// Lets time pass, and then a moment more, so that what is due at the very end is done too.
+    pub fn pass(&mut self, seconds: u64) {
+        let wait = Duration::from_secs(seconds);
+        let end = self.store.now + wait;
+        if wait > MAX_EXACT_WAIT {
+            self.skip_until(end - IDLE);
         }
-        self.work();
+        self.run_until(end + MOMENT);
+    }
+
+    /// Keeps the watches of a resource from sending anything more, until `server.heal()`.
+    pub fn hold_watch(&mut self, resource: Resource) {
+        self.server.set_lag(resource, Lag::HeldAt(self.world.store.version_of(resource)));
+    }
+
+    /// Lets a held watch send one write, and the operator act on it. Returns whether there was one.
+    pub fn deliver(&mut self, resource: Resource) -> bool {
+        let Lag::HeldAt(held) = self.server.lag(resource) else { return false };
+        let Some(next) = self.store.history(resource).iter().find(|write| write.version > held) else {
+            return false;
+        };
+        self.server.set_lag(resource, Lag::HeldAt(next.version));
+        self.pass(0);
         true
     }
 
-    /// Carries out jobs until the engine has none.
-    pub fn work(&mut self) {
-        let Some(mut engine) = self.engine.take() else { return };
-        for _ in 0..10_000 {
-            engine.step(self.now);
-            self.reports.append(&mut engine.reports);
-            let Some(job) = engine.next_job() else { return self.engine = Some(engine) };
-            let done = self.perform(job);
-            engine.finished(done, self.now);
-        }
-        panic!("the engine is in a hot loop");
+    pub fn patches(&self) -> usize {
+        self.server.log.iter().filter(|request| request.verb == Verb::Patch).count()
     }
 
-    fn perform(&mut self, job: Job) -> Done {
-        match job {
-            Job::Read(read) => {
-                let (as_of, body) = self.read(&read.source.seen_from(NAMESPACE), read.at);
-                Done::Read(read.clone(), read.reduce(as_of, body))
+    pub fn pod_lists(&self) -> usize {
+        self.server.count(Verb::List, Resource::Pod)
+    }
+
+    /// Reopening every watch each minute would make a simulated week take minutes. So while nothing is
+    /// written, the clock jumps, twice as far each time. A timer that is jumped over fires late.
+    fn skip_until(&mut self, end: Duration) {
+        let mut jump = Duration::ZERO;
+        while self.store.now < end {
+            let writes = self.store.writes;
+            if jump.is_zero() {
+                self.run_until(end.min(self.store.now + IDLE));
+            } else {
+                self.runtime.block_on(advance(jump.min(end - self.store.now)));
+                self.run_until(self.runtime.block_on(async { self.start.elapsed() }) + MOMENT);
             }
-            Job::Pods { workload, at, asked } => {
-                self.pod_lists += 1;
-                let pods = self.deployments[&workload.id.name].pods_at(at);
-                Done::Workload(workload.id.clone(), Ok(Answer::Pods { at, asked, pods }))
-            }
-            Job::Patch(patch) => {
-                self.patches += 1;
-                let patched = self.world.patch(&patch.workload.name, &patch.body);
-                Done::Workload(
-                    patch.workload,
-                    patched.map(|workload| Answer::Patched(Box::new(workload), patch.record)),
-                )
-            }
-            Job::CopiedRecord(workload) => Done::Workload(
-                workload.id.clone(),
-                Ok(Answer::CopiedRecord(self.deployments[&workload.id.name].copied_record())),
-            ),
-            Job::DeletePod(..)
-            | Job::Surge(..)
-            | Job::DrainConstraints(_)
-            | Job::PodsOn(_)
-            | Job::Tidy(..)
-            | Job::Step { .. } => {
-                panic!("a Deployment is restarted through its template")
-            }
-            Job::Fetch(id) => {
-                let found =
-                    self.deployments.get(&id.name).map(|deployment| Box::new(deployment.reduce(&id.name)));
-                Done::Workload(id, Ok(Answer::Fetched(found)))
-            }
+            let idle = self.store.writes == writes && !self.server.has_requests_in_flight();
+            jump = if idle { IDLE.max(2 * jump) } else { Duration::ZERO };
         }
     }
 
-    /// Lets time pass, with every watch up to date.
-    pub fn pass(&mut self, seconds: u64) {
-        let end = self.now + Duration::from_secs(seconds);
-        loop {
-            self.work();
-            while SUBJECTS.into_iter().any(|subject| self.deliver(subject)) {}
-            if self.now >= end {
-                return;
+    fn run_until(&mut self, end: Duration) {
+        let Rig { world, server, operators, calls, start, runtime, .. } = self;
+        let cluster = async {
+            let mut tick_at = None;
+            loop {
+                world.store.now = start.elapsed();
+                if tick_at.take_if(|time| *time <= world.store.now).is_some() {
+                    world.tick();
+                }
+                server.advance(world);
+                if world.store.now >= end {
+                    return;
+                }
+                if tick_at.is_none() && !world.is_at_rest() {
+                    tick_at = Some(next_tick(world.store.now));
+                }
+                let wake = [tick_at, server.next_due()].into_iter().flatten().fold(end, Duration::min);
+                tokio::select! {
+                    biased;
+                    Some(call) = calls.recv() => {
+                        world.store.now = start.elapsed();
+                        server.accept(call, world);
+                    }
+                    () = sleep_until(*start + wake) => {}
+                }
             }
-            let busy = self.tick();
-            let wake = self.engine.as_ref().and_then(Engine::next_wake).unwrap_or(end);
-            self.now = if busy { self.now + TICK } else { wake }.min(end);
+        };
+        runtime.block_on(async {
+            tokio::select! {
+                biased;
+                () = cluster => {}
+                () = run_operators(operators) => {}
+            }
+        });
+    }
+}
+
+fn next_tick(now: Duration) -> Duration {
+    TICK * u32::try_from(now.as_millis() / TICK.as_millis() + 1).unwrap()
+}
+
+/// Never returns. A hot loop would keep the paused clock from moving, so it fails the test here.
+async fn run_operators(operators: &mut [Process]) {
+    let mut counted_since = Instant::now();
+    let mut wakes = 0;
+    poll_fn(|context| {
+        if counted_since.elapsed() >= Duration::from_secs(60) {
+            counted_since = Instant::now();
+            wakes = 0;
         }
-    }
-
-    pub fn restarts(&self, name: &str) -> usize {
-        self.deployments[name].restarts
-    }
-
-    /// What each of its Ready pods has for `key`, in whichever source.
-    pub fn serving(&self, name: &str, key: &str) -> Vec<&str> {
-        let ready = self.deployments[name].pods.iter().filter(|instance| instance.ready);
-        let values = ready.filter_map(|instance| instance.started_with.as_ref());
-        values
-            .map(|values| {
-                values
-                    .iter()
-                    .find(|(name, _)| name.ends_with(&format!(":{key}")))
-                    .map_or("-", |(_, value)| value)
-            })
-            .collect()
-    }
-
-    /// Why its record says that it is held.
-    pub fn hold(&self, name: &str) -> Option<Reason> {
-        Some(self.deployments[name].reduce(name).record.record()?.hold.as_ref()?.reason)
-    }
-
-    pub fn notes(&self, reason: &str) -> Vec<String> {
-        self.reports
-            .iter()
-            .filter(|report| report.transition.reason() == reason)
-            .map(|report| report.transition.note())
-            .collect()
-    }
+        wakes += 1;
+        assert!(wakes <= MAX_WAKES_PER_MINUTE, "the operator is in a hot loop");
+        for operator in operators.iter_mut() {
+            operator.poll(context);
+        }
+        Poll::Pending
+    })
+    .await
 }

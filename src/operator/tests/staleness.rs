@@ -1,7 +1,9 @@
 //! When a change calls for a restart, and when it does not.
 
-use super::rig::{Rig, SUBJECTS};
-use crate::model::{Reason, annotation};
+use super::{
+    fake::{RECORD, Resource, remove_annotation},
+    rig::Rig,
+};
 
 pub const APP: &str = "configmap/app";
 
@@ -23,14 +25,14 @@ pub fn assert_ends(rig: &mut Rig, restarts: usize, level: &str) {
 #[test]
 fn an_edit_waits_for_the_quiet_time_and_costs_one_patch_and_no_pod_list() {
     let mut rig = running_web();
-    (rig.patches, rig.pod_lists) = (0, 0);
+    rig.server.log.clear();
     rig.edit(APP, "LEVEL", "2");
     rig.pass(2);
-    assert_eq!(rig.patches, 0);
+    assert_eq!(rig.patches(), 0);
     rig.pass(1);
     assert_eq!(rig.restarts("web"), 1);
     assert_ends(&mut rig, 1, "2");
-    assert_eq!((rig.patches, rig.pod_lists), (1, 0));
+    assert_eq!((rig.patches(), rig.pod_lists()), (1, 0));
     assert_eq!(rig.notes("Restarted"), ["restarted for configmap/app (LEVEL)"]);
 }
 
@@ -50,7 +52,9 @@ fn a_change_that_is_undone_restarts_only_if_a_pod_started_on_it() {
     for (lose_a_pod, restarts) in [(false, 0), (true, 1)] {
         let mut rig = running_web();
         rig.edit(APP, "LEVEL", "2");
-        rig.alter_pods("web", |pods| pods.truncate(if lose_a_pod { 1 } else { 2 }));
+        if lose_a_pod {
+            rig.lose_pod("web");
+        }
         rig.pass(1);
         rig.edit(APP, "LEVEL", "1");
         assert_ends(&mut rig, restarts, "1");
@@ -59,11 +63,14 @@ fn a_change_that_is_undone_restarts_only_if_a_pod_started_on_it() {
 
 #[test]
 fn a_deploy_carries_an_edit_whichever_watch_delivers_first() {
-    for first in SUBJECTS {
+    for first in [Resource::ConfigMap, Resource::Deployment] {
         let mut rig = running_web();
+        rig.hold_watch(Resource::ConfigMap);
+        rig.hold_watch(Resource::Deployment);
         rig.edit(APP, "LEVEL", "2");
         rig.set_image("web", "2");
-        rig.deliver(first);
+        assert!(rig.deliver(first));
+        rig.server.heal();
         assert_ends(&mut rig, 0, "2");
     }
 }
@@ -73,7 +80,9 @@ fn a_deploy_just_before_an_edit_carries_it_unless_a_pod_came_in_between() {
     for (ticks, restarts) in [(0, 0), (2, 1)] {
         let mut rig = running_web();
         rig.set_image("web", "2");
-        (0..ticks).for_each(|_| _ = rig.tick());
+        for _ in 0..ticks {
+            rig.tick();
+        }
         rig.edit(APP, "LEVEL", "2");
         assert_ends(&mut rig, restarts, "2");
     }
@@ -88,7 +97,7 @@ fn a_deploy_that_carries_an_edit_is_followed_across_a_restart_of_the_operator() 
     rig.start_operator();
     rig.pass(10);
     assert_eq!(rig.restarts("web"), 0);
-    rig.update("web", |web| web.undo());
+    rig.undo("web");
     assert_ends(&mut rig, 1, "2");
 }
 
@@ -97,33 +106,33 @@ fn an_undone_restart_is_held_until_the_source_changes() {
     let mut rig = running_web();
     rig.edit(APP, "LEVEL", "crash");
     rig.pass(10);
-    rig.update("web", |web| web.undo());
+    rig.undo("web");
     assert_ends(&mut rig, 1, "1");
     rig.start_operator();
     assert_ends(&mut rig, 1, "1");
-    assert_eq!((rig.hold("web"), rig.notes("Undone").len()), (Some(Reason::Undone), 1));
+    assert_eq!((rig.hold("web").as_str(), rig.notes("Undone").len()), ("Undone", 1));
     rig.edit(APP, "LEVEL", "2");
     assert_ends(&mut rig, 2, "2");
-    assert_eq!(rig.hold("web"), None);
+    assert_eq!(rig.hold("web"), "");
 }
 
 #[test]
 fn a_replacement_that_drops_the_record_loses_no_edit() {
     let mut rig = running_web();
     rig.edit(APP, "LEVEL", "2");
-    rig.update("web", |web| web.replace());
+    rig.replace("web");
     assert_ends(&mut rig, 1, "2");
 }
 
 #[test]
 fn a_tool_that_keeps_removing_the_record_is_not_fought() {
     let mut rig = running_web();
-    rig.patches = 0;
+    rig.server.log.clear();
     for _ in 0..20 {
-        rig.update("web", |web| _ = web.annotations.remove(annotation::RECORD));
+        rig.update("web", |web| remove_annotation(web, RECORD));
         rig.pass(1);
     }
-    assert_eq!((rig.patches, rig.notes("RecordDropped").len()), (3, 1));
+    assert_eq!((rig.patches(), rig.notes("RecordDropped").len()), (3, 1));
     rig.edit(APP, "LEVEL", "2");
     assert_ends(&mut rig, 1, "2");
 }
@@ -136,7 +145,7 @@ fn a_secret_created_again_with_the_same_data_restarts_nothing_even_after_a_resta
     rig.pass(60);
     rig.delete("secret/db");
     rig.pass(60);
-    assert_eq!(rig.hold("web"), Some(Reason::SourceMissing));
+    assert_eq!(rig.hold("web"), "SourceMissing");
     rig.edit("secret/db", "LEVEL", "1");
     assert_ends(&mut rig, 0, "1");
     rig.start_operator();
@@ -159,7 +168,7 @@ fn an_awaited_source_that_appears_unseen_restarts_only_if_it_was_edited_too() {
         let mut rig = Rig::new();
         rig.create("web", 2, &[APP]);
         rig.pass(60);
-        rig.engine = None;
+        rig.kill_operator();
         rig.edit(APP, "LEVEL", "1");
         rig.pass(60);
         if level != "1" {
@@ -173,35 +182,37 @@ fn an_awaited_source_that_appears_unseen_restarts_only_if_it_was_edited_too() {
 #[test]
 fn a_workload_without_pods_is_not_restarted() {
     let mut rig = running_web();
-    rig.update("web", |web| web.replicas = 0);
+    rig.scale("web", 0);
     rig.pass(60);
     rig.edit(APP, "LEVEL", "2");
     rig.pass(60);
-    rig.update("web", |web| web.replicas = 2);
+    rig.scale("web", 2);
     assert_ends(&mut rig, 0, "2");
 }
 
 #[test]
 fn a_paused_deployment_is_held_and_rolls_once_when_resumed() {
     let mut rig = running_web();
-    rig.update("web", |web| web.paused = true);
+    rig.update("web", |web| web["spec"]["paused"] = true.into());
     rig.edit(APP, "LEVEL", "2");
     assert_ends(&mut rig, 0, "1");
-    assert_eq!(rig.hold("web"), Some(Reason::RolloutPaused));
-    rig.update("web", |web| web.paused = false);
+    assert_eq!(rig.hold("web"), "RolloutPaused");
+    rig.update("web", |web| web["spec"]["paused"] = false.into());
     assert_ends(&mut rig, 1, "2");
 }
 
 #[test]
 fn a_source_too_large_for_the_record_is_still_compared_after_a_restart_of_the_operator() {
     let mut rig = running_web();
-    (0..300).for_each(|key| rig.edit(APP, &format!("A_RATHER_LONG_KEY_{key}"), "1"));
+    for key in 0..300 {
+        rig.edit(APP, &format!("A_RATHER_LONG_KEY_{key}"), "1");
+    }
     assert_ends(&mut rig, 1, "1");
-    assert!(rig.deployments["web"].annotations.get(annotation::RECORD).unwrap().contains("\"sum\""));
+    assert!(rig.stored("web", RECORD)["sources"][APP]["sum"].is_string());
     rig.start_operator();
     rig.annotate("web", "settle", "1s");
     assert_ends(&mut rig, 1, "1");
-    rig.engine = None;
+    rig.kill_operator();
     rig.edit(APP, "LEVEL", "2");
     rig.start_operator();
     assert_ends(&mut rig, 2, "2");
@@ -223,13 +234,14 @@ fn a_stuck_deploy_that_drops_a_source_and_is_undone_loses_no_edit() {
     let mut rig = running_web();
     rig.edit("configmap/other", "LEVEL", "crash");
     rig.update("web", |web| {
-        web.template["spec"]["containers"][0]["envFrom"][0]["configMapRef"]["name"] = "other".into()
+        web["spec"]["template"]["spec"]["containers"][0]["envFrom"][0]["configMapRef"]["name"] =
+            "other".into()
     });
     rig.pass(10);
     rig.edit(APP, "LEVEL", "2");
     rig.start_operator();
     rig.pass(10);
-    rig.update("web", |web| web.undo());
+    rig.undo("web");
     assert_ends(&mut rig, 1, "2");
 }
 
@@ -237,10 +249,11 @@ fn a_stuck_deploy_that_drops_a_source_and_is_undone_loses_no_edit() {
 fn a_source_that_a_deploy_added_unseen_restarts_only_if_it_was_edited_after() {
     for (level, restarts) in [("2", 0), ("3", 1)] {
         let mut rig = running_web();
-        rig.engine = None;
+        rig.kill_operator();
         rig.edit("configmap/other", "LEVEL", "2");
         rig.update("web", |web| {
-            web.template["spec"]["containers"][0]["envFrom"][0]["configMapRef"]["name"] = "other".into()
+            web["spec"]["template"]["spec"]["containers"][0]["envFrom"][0]["configMapRef"]["name"] =
+                "other".into()
         });
         rig.pass(60);
         if restarts > 0 {
@@ -256,18 +269,18 @@ fn an_undo_while_the_operator_is_down_starts_no_fight_and_hides_no_edit() {
     let mut rig = running_web();
     rig.edit(APP, "LEVEL", "crash");
     rig.pass(10);
-    rig.engine = None;
-    rig.update("web", |web| web.undo());
+    rig.kill_operator();
+    rig.undo("web");
     rig.pass(10);
     rig.start_operator();
     assert_ends(&mut rig, 1, "1");
-    assert_eq!(rig.hold("web"), Some(Reason::Undone));
+    assert_eq!(rig.hold("web"), "Undone");
 
     let mut rig = running_web();
     rig.edit(APP, "LEVEL", "2");
     rig.pass(60);
-    rig.engine = None;
-    rig.update("web", |web| web.undo());
+    rig.kill_operator();
+    rig.undo("web");
     rig.pass(60);
     rig.edit(APP, "LEVEL", "1");
     rig.start_operator();
@@ -278,7 +291,7 @@ fn an_undo_while_the_operator_is_down_starts_no_fight_and_hides_no_edit() {
 fn a_change_that_was_seen_and_undone_is_not_forgotten_with_the_operator() {
     let mut rig = running_web();
     rig.edit(APP, "LEVEL", "2");
-    rig.alter_pods("web", |pods| pods.truncate(1));
+    rig.lose_pod("web");
     rig.pass(1);
     rig.edit(APP, "LEVEL", "1");
     rig.pass(1);
@@ -291,24 +304,24 @@ fn neither_an_impossible_name_nor_a_webhook_that_strips_the_record_makes_a_loop(
     let mut rig = Rig::new();
     rig.create("odd", 1, &["secret/other/tls"]);
     rig.pass(60);
-    assert_eq!(rig.hold("odd"), Some(Reason::SourceMissing));
+    assert_eq!(rig.hold("odd"), "SourceMissing");
 
     let mut rig = Rig::new();
-    rig.strips_records = true;
+    rig.workload_webhook = Some(|workload| remove_annotation(workload, RECORD));
     rig.edit(APP, "LEVEL", "1");
     rig.create("web", 2, &[APP]);
     rig.pass(60);
     rig.edit(APP, "LEVEL", "2");
     assert_ends(&mut rig, 1, "2");
-    assert!(rig.patches < 10 && rig.notes("RecordDropped").len() == 1, "{} patches", rig.patches);
+    assert!(rig.patches() < 10 && rig.notes("RecordDropped").len() == 1, "{} patches", rig.patches());
 }
 
 #[test]
 fn an_unseen_change_that_is_undone_may_have_hidden_another_that_a_pod_started_on() {
     let mut rig = running_web();
-    rig.engine = None;
+    rig.kill_operator();
     rig.edit(APP, "LEVEL", "hidden");
-    rig.alter_pods("web", |pods| pods.truncate(1));
+    rig.lose_pod("web");
     rig.pass(60);
     rig.edit(APP, "LEVEL", "found");
     rig.start_operator();
@@ -320,9 +333,24 @@ fn an_unseen_change_that_is_undone_may_have_hidden_another_that_a_pod_started_on
 #[test]
 fn a_watch_that_is_far_behind_does_not_put_off_a_write() {
     let mut rig = running_web();
-    rig.update("web", |it| it.replace());
-    (0..20).for_each(|_| rig.update("web", |_| ()));
-    rig.patches = 0;
-    rig.pass(0);
-    assert_eq!((rig.patches, rig.deployments["web"].annotations.contains_key(annotation::RECORD)), (4, true));
+    rig.hold_watch(Resource::Deployment);
+    rig.replace("web");
+    for edit in 0..20 {
+        rig.update("web", |web| web["metadata"]["labels"]["edit"] = edit.to_string().into());
+    }
+    rig.server.log.clear();
+    while rig.deliver(Resource::Deployment) {}
+    assert_eq!((rig.patches(), rig.stored("web", RECORD).is_object()), (4, true));
+}
+
+#[test]
+fn an_edit_lands_with_every_kind_watched_and_a_lease() {
+    let mut rig = running_web();
+    rig.flags.all_kinds = true;
+    rig.flags.leader_elect = true;
+    rig.start_operator();
+    rig.add_operator();
+    rig.edit(APP, "LEVEL", "2");
+    assert_ends(&mut rig, 1, "2");
+    assert_eq!(rig.notes("Restarted").len(), 1);
 }

@@ -1,0 +1,235 @@
+//! What the API server does for each request other than a watch.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::{
+    PROGRESS,
+    request::{Request, Verb},
+    resource::{Key, Resource, SERVED},
+    world::World,
+};
+
+/// The JSON of a reply, or why the request is refused.
+pub type Reply = Result<String, Refusal>;
+
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub code: u16,
+    pub message: String,
+}
+
+impl Refusal {
+    pub fn new(code: u16, message: impl Into<String>) -> Refusal {
+        Refusal { code, message: message.into() }
+    }
+
+    pub fn to_status(&self) -> Value {
+        let reason = match self.code {
+            403 => "Forbidden",
+            404 => "NotFound",
+            409 => "Conflict",
+            410 => "Expired",
+            429 => "TooManyRequests",
+            504 => "Timeout",
+            _ => "",
+        };
+        json!({
+            "kind": "Status", "apiVersion": "v1", "status": "Failure",
+            "code": self.code, "reason": reason, "message": self.message,
+        })
+    }
+}
+
+pub fn handle(world: &mut World, request: &Request) -> Reply {
+    if request.verb == Verb::Discover {
+        return discover(&request.path);
+    }
+    let Some(resource) = request.resource else {
+        return Err(Refusal::new(404, "the server could not find the requested resource"));
+    };
+    match request.verb {
+        Verb::List => list(world, resource, request),
+        Verb::Get => Ok(request.render(find(world, &request.key(resource))?)),
+        Verb::Create => create(world, resource, request),
+        Verb::Update | Verb::Patch => write(world, &request.key(resource), request),
+        Verb::Delete | Verb::Evict => remove_pod(world, &request.key(resource), request),
+        Verb::Discover | Verb::Watch => unreachable!(),
+    }
+}
+
+fn discover(path: &str) -> Reply {
+    if path == "/apis" {
+        let versions: BTreeSet<_> = SERVED.iter().filter_map(|row| row.1.split_once('/')).collect();
+        let groups = versions.iter().map(|(group, version)| {
+            json!({"name": group, "versions": [{"groupVersion": format!("{group}/{version}"), "version": version}]})
+        });
+        return Ok(json!({"groups": groups.collect::<Value>()}).to_string());
+    }
+    let api_version = path.trim_start_matches("/apis/").trim_start_matches("/api/");
+    let mut resources = Vec::new();
+    for (resource, _, plural) in SERVED.iter().filter(|row| row.1 == api_version) {
+        resources.push(json!({
+            "name": plural, "singularName": "", "kind": resource.kind(),
+            "namespaced": resource.is_namespaced(), "verbs": ["get", "list", "watch", "patch"],
+        }));
+    }
+    if resources.is_empty() {
+        return Err(Refusal::new(404, "the server could not find the requested resource"));
+    }
+    Ok(json!({"groupVersion": api_version, "resources": resources}).to_string())
+}
+
+fn find<'a>(world: &'a World, key: &Key) -> Result<&'a Value, Refusal> {
+    world.store.get(key).ok_or_else(|| Refusal::new(404, format!("{:?} not found", key.name)))
+}
+
+fn list(world: &World, resource: Resource, request: &Request) -> Reply {
+    let mut version = world.store.version_of(resource);
+    if let Some(asked) = request.number("resourceVersion") {
+        let exact = request.parameter("resourceVersionMatch") == Some("Exact");
+        if asked > version && exact && world.answers_future_versions_with_500 {
+            return Err(Refusal::new(500, "etcdserver: mvcc: required revision is a future revision"));
+        }
+        if asked > version {
+            let message = format!("Timeout: Too large resource version: {asked}, current: {version}");
+            return Err(Refusal::new(504, message));
+        }
+        if exact {
+            version = asked;
+        }
+    }
+    // A continue token is the list's version and the number of objects already sent.
+    let mut skip = 0;
+    if let Some((listed_at, sent)) = request.parameter("continue").and_then(|token| token.split_once('-')) {
+        version = listed_at.parse().unwrap();
+        skip = sent.parse().unwrap();
+    }
+    if world.store.is_compacted(resource, version) {
+        return Err(Refusal::new(410, "The resourceVersion for the provided list is too old."));
+    }
+
+    let mut objects = world.store.list(resource, request.namespace.as_deref(), version);
+    objects.retain(|object| request.selects(object));
+    let limit = request.number("limit").map_or(usize::MAX, |limit| limit as usize);
+    let page: Vec<_> = objects.iter().skip(skip).take(limit).map(|object| request.render(object)).collect();
+    let sent = skip + page.len();
+    let token = if sent < objects.len() { format!("{version}-{sent}") } else { String::new() };
+    let items = page.join(",");
+    Ok(format!(r#"{{"metadata":{{"resourceVersion":"{version}","continue":"{token}"}},"items":[{items}]}}"#))
+}
+
+fn create(world: &mut World, resource: Resource, request: &Request) -> Reply {
+    let metadata = &request.body["metadata"];
+    let name = match metadata["generateName"].as_str() {
+        Some(prefix) => format!("{prefix}{}", world.store.writes),
+        None => metadata["name"].as_str().unwrap().to_owned(),
+    };
+    let key = Key::new(resource, request.namespace.as_deref().unwrap_or_default(), &name);
+    if world.store.get(&key).is_some() {
+        return Err(Refusal::new(409, format!("{name:?} already exists")));
+    }
+    world.store.put(&key, request.body.clone());
+    Ok(request.render(find(world, &key)?))
+}
+
+/// Replaces an object, or applies a JSON merge patch to it.
+fn write(world: &mut World, key: &Key, request: &Request) -> Reply {
+    let before = find(world, key)?.clone();
+    check_preconditions(&before, &request.body["metadata"])?;
+    let mut after = request.body.clone();
+    if request.verb == Verb::Patch {
+        after = before.clone();
+        merge(&mut after, &request.body);
+    }
+    if let Some(workload) = world.workloads.values_mut().find(|workload| workload.key == *key) {
+        if let Some(webhook) = world.workload_webhook {
+            webhook(&mut after);
+        }
+        workload.restarts += usize::from(begins_a_restart(&before, &after));
+    }
+    world.store.put(key, after);
+    Ok(request.render(find(world, key)?))
+}
+
+/// A restart is a new template, or a pod-by-pod run over another set of pods.
+fn begins_a_restart(before: &Value, after: &Value) -> bool {
+    let pods_to_evict = |workload: &Value| {
+        let progress: Value =
+            serde_json::from_str(workload["metadata"]["annotations"][PROGRESS].as_str()?).ok()?;
+        progress.pointer("/task/evict/pods").cloned()
+    };
+    let begins_a_run = pods_to_evict(after).is_some() && pods_to_evict(after) != pods_to_evict(before);
+    begins_a_run || before["spec"]["template"] != after["spec"]["template"]
+}
+
+fn merge(target: &mut Value, patch: &Value) {
+    let Some(fields) = patch.as_object() else {
+        *target = patch.clone();
+        return;
+    };
+    if !target.is_object() {
+        *target = json!({});
+    }
+    for (name, value) in fields {
+        if value.is_null() {
+            target.as_object_mut().unwrap().remove(name);
+        } else {
+            merge(&mut target[name], value);
+        }
+    }
+}
+
+fn check_preconditions(object: &Value, expected: &Value) -> Result<(), Refusal> {
+    let differs = |field: &str| !expected[field].is_null() && expected[field] != object["metadata"][field];
+    if differs("uid") {
+        return Err(Refusal::new(409, "Precondition failed: the UID in the precondition does not match"));
+    }
+    if differs("resourceVersion") {
+        return Err(Refusal::new(
+            409,
+            "the object has been modified; please apply your changes and try again",
+        ));
+    }
+    Ok(())
+}
+
+fn remove_pod(world: &mut World, key: &Key, request: &Request) -> Reply {
+    assert_eq!(key.resource, Resource::Pod, "the operator may delete nothing but pods");
+    let pod = find(world, key)?;
+    if request.verb == Verb::Evict {
+        check_preconditions(pod, &request.body["deleteOptions"]["preconditions"])?;
+        check_budgets(world, key, pod)?;
+    } else {
+        check_preconditions(pod, &request.body["preconditions"])?;
+    }
+    for workload in world.workloads.values_mut() {
+        if let Some(index) = workload.pods.iter().position(|pod| pod.key == *key) {
+            workload.pods[index].terminate(&mut world.store);
+        }
+    }
+    Ok(json!({"kind": "Status", "apiVersion": "v1", "status": "Success"}).to_string())
+}
+
+/// As in Kubernetes, a budget that is not met refuses even a pod that is not Ready.
+fn check_budgets(world: &World, key: &Key, pod: &Value) -> Result<(), Refusal> {
+    if !pod["metadata"]["deletionTimestamp"].is_null() {
+        return Ok(());
+    }
+    for budget in world.store.list(Resource::PodDisruptionBudget, Some(&key.namespace), u64::MAX) {
+        let app = &budget["spec"]["selector"]["matchLabels"]["app"];
+        if *app != pod["metadata"]["labels"]["app"] {
+            continue;
+        }
+        let owner = world.workloads.values().find(|workload| workload.pods.iter().any(|pod| pod.key == *key));
+        let left = owner.unwrap().pods.iter().filter(|pod| pod.is_ready() && pod.key != *key).count();
+        if (left as u64) < budget["spec"]["minAvailable"].as_u64().unwrap() {
+            return Err(Refusal::new(
+                429,
+                "Cannot evict pod as it would violate the pod's disruption budget.",
+            ));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! The kubelets. A container reads its sources when it starts, and keeps those values.
+//!
+//! It crashes if a value or its image is `crash`, and never turns Ready if a value is `unready`.
+
+use jiff::SignedDuration;
+
+use super::{
+    pod::{Outcome, Pod, Run},
+    sources::{self, Values},
+    store::{Store, timestamp},
+};
+
+/// A kubelet reports CrashLoopBackOff from about the third exit.
+const RESTARTS_BEFORE_BACK_OFF: u32 = 2;
+
+#[derive(Clone, Copy, Default)]
+pub struct Node {
+    /// Its kubelet neither starts nor stops pods.
+    pub dead: bool,
+    /// How far its clock is ahead.
+    pub clock_error: SignedDuration,
+}
+
+pub fn sync(pods: &mut Vec<Pod>, nodes: &[Node], store: &mut Store) {
+    pods.retain_mut(|pod| {
+        let node = nodes[pod.node];
+        if node.dead {
+            if pod.run.is_some() && pod.node_lost.is_none() {
+                pod.node_lost = Some(store.now);
+                pod.publish(store);
+            }
+        } else if pod.deleted.is_some() {
+            store.delete(&pod.key);
+            return false;
+        } else if !pod.is_ready() {
+            try_to_start(pod, node, store);
+        }
+        true
+    });
+}
+
+/// A container that is not Ready is restarted all the time. That shows only when it reads other values,
+/// so that a cluster with a broken pod still comes to rest.
+fn try_to_start(pod: &mut Pod, node: Node, store: &mut Store) {
+    match sources::read(store, &pod.key.namespace, &pod.manifest["spec"]) {
+        Ok(values) => {
+            if pod.run.as_ref().is_none_or(|run| run.values != values) {
+                start(pod, values, node, store);
+            }
+        }
+        Err(missing) => {
+            if pod.run.is_none() && pod.missing_source.is_none() {
+                pod.missing_source = Some(missing);
+                pod.publish(store);
+            }
+        }
+    }
+}
+
+pub fn start(pod: &mut Pod, values: Values, node: Node, store: &mut Store) {
+    let reads = |wanted: &str| values.values().any(|value| value == wanted);
+    let outcome = if reads("crash") || pod.manifest["spec"]["containers"][0]["image"] == "crash" {
+        Outcome::Crashing
+    } else if reads("unready") {
+        Outcome::Unready
+    } else {
+        Outcome::Ready
+    };
+    if let Some(previous) = &pod.run {
+        pod.previous_start = Some(previous.started_at);
+        pod.restart_count += 1;
+    }
+    if outcome == Outcome::Crashing {
+        pod.restart_count += RESTARTS_BEFORE_BACK_OFF;
+    }
+    pod.run = Some(Run { started_at: timestamp(store.now) + node.clock_error, values, outcome });
+    pod.publish(store);
+}

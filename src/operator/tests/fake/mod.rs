@@ -1,0 +1,38 @@
+//! A Kubernetes cluster in memory.
+//!
+//! ```text
+//! operator -> client -> Server (faults, watches) -> api -> Store <- controllers, kubelets, the test
+//! ```
+//!
+//! Nothing here runs by itself. The rig hands each request to the [`Server`] and calls
+//! [`World::tick`], all on one thread. A time is a `Duration` since the start of the test.
+
+mod api;
+mod client;
+mod controllers;
+mod fault;
+mod inspect;
+mod kubelet;
+mod pod;
+mod request;
+mod resource;
+mod selector;
+mod server;
+mod sources;
+mod store;
+mod watch;
+mod workload;
+mod world;
+
+pub use client::{Call, client};
+pub use fault::Fault;
+pub use request::Verb;
+pub use resource::Resource;
+pub use server::Server;
+pub use store::timestamp;
+pub use watch::Lag;
+pub use workload::remove_annotation;
+pub use world::World;
+
+pub const RECORD: &str = "freshen.dev/record";
+pub const PROGRESS: &str = "freshen.dev/progress";

@@ -1,0 +1,77 @@
+//! The cluster behind the API server, and one step of everything that runs in it.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::{
+    controllers,
+    kubelet::{self, Node},
+    resource::{Key, NAMESPACE, Resource},
+    store::Store,
+    workload::Workload,
+};
+
+pub const NODES: usize = 3;
+
+#[derive(Clone)]
+pub struct World {
+    pub store: Store,
+    pub workloads: BTreeMap<String, Workload>,
+    pub nodes: [Node; NODES],
+    /// A mutating webhook for the operator's writes to workloads.
+    pub workload_webhook: Option<fn(&mut Value)>,
+    /// Kubernetes before 1.34 does so, where later releases answer 504.
+    pub answers_future_versions_with_500: bool,
+    /// The store's count of writes when the last tick began.
+    writes_at_last_tick: u64,
+}
+
+impl World {
+    pub fn new() -> World {
+        let mut world = World {
+            store: Store::default(),
+            workloads: BTreeMap::new(),
+            nodes: [Node::default(); NODES],
+            workload_webhook: None,
+            answers_future_versions_with_500: false,
+            writes_at_last_tick: 0,
+        };
+        // This leaves room for a second etcd that is behind.
+        world.store.version = 1000;
+        world.create_namespace(NAMESPACE);
+        world.create_namespace("freshen");
+        for node in 0..NODES {
+            world.store.put(&Key::new(Resource::Node, "", &format!("node-{node}")), json!({"spec": {}}));
+        }
+        world
+    }
+
+    pub fn create_namespace(&mut self, name: &str) {
+        let key = Key::new(Resource::Namespace, "", name);
+        if self.store.get(&key).is_none() {
+            self.store.put(&key, json!({}));
+        }
+    }
+
+    /// Sets the annotation `freshen.dev/KEY` on a Namespace.
+    pub fn annotate_namespace(&mut self, name: &str, key: &str, value: &str) {
+        self.store.update(&Key::new(Resource::Namespace, "", name), |namespace| {
+            namespace["metadata"]["annotations"][format!("freshen.dev/{key}")] = value.into();
+        });
+    }
+
+    /// Lets the kubelets and the controllers take one step each. No time passes.
+    pub fn tick(&mut self) {
+        self.writes_at_last_tick = self.store.writes;
+        for workload in self.workloads.values_mut() {
+            kubelet::sync(&mut workload.pods, &self.nodes, &mut self.store);
+            controllers::sync(workload, &mut self.store);
+        }
+    }
+
+    /// Whether another tick would do nothing.
+    pub fn is_at_rest(&self) -> bool {
+        self.writes_at_last_tick == self.store.writes
+    }
+}

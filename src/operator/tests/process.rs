@@ -1,0 +1,102 @@
+//! One operator process. This is the only file here that uses the operator's own types.
+
+use std::{pin::Pin, task::Context, time::Duration};
+
+use jiff::Timestamp;
+use tokio::{
+    task::{JoinHandle, LocalSet},
+    time::Instant,
+};
+
+use crate::{
+    cluster::{Clock, Cluster},
+    decide::{Role, Rules},
+    model::{Kinds, Scope, SourceKind, kinds},
+    operator::{Namespaces, Options, WatchScope, run_until},
+};
+
+/// The flags of `freshen run` that tests change.
+#[derive(Clone)]
+pub struct Flags {
+    pub settle: Duration,
+    pub canary: bool,
+    pub max_concurrent: usize,
+    pub window: Option<&'static str>,
+    pub rollout_timeout: Duration,
+    pub leader_elect: bool,
+    /// Watches every kind, as the binary does. Most tests need only three, and each watch takes time.
+    pub all_kinds: bool,
+}
+
+impl Default for Flags {
+    fn default() -> Flags {
+        Flags {
+            settle: Duration::from_secs(3),
+            canary: true,
+            max_concurrent: 10,
+            window: None,
+            rollout_timeout: Duration::from_secs(600),
+            leader_elect: false,
+            all_kinds: false,
+        }
+    }
+}
+
+impl Flags {
+    fn options(&self) -> Options {
+        let mut reach = WatchScope {
+            namespaces: Namespaces::All { except: Vec::new(), selector: None },
+            sources: SourceKind::ALL.into(),
+            kinds: Kinds(vec![&kinds::DEPLOYMENT, &kinds::STATEFUL_SET, &kinds::DAEMON_SET]),
+        };
+        if self.all_kinds {
+            reach.sources = SourceKind::TRACKED.into();
+            reach.kinds = Kinds::default();
+        }
+        Options {
+            scope: Scope::default(),
+            reach,
+            rules: Rules {
+                role: Role::Operator,
+                settle: self.settle,
+                canary: self.canary,
+                surge_on_drain: false,
+                max_concurrent: self.max_concurrent,
+                max_restarts: "5/10m".parse().unwrap(),
+                window: self.window.map(|window| window.parse().unwrap()),
+                rollout_timeout: self.rollout_timeout,
+            },
+            dry_run: false,
+            lease: self.leader_elect.then(|| "freshen".into()),
+            listen: ([127, 0, 0, 1], 0).into(),
+            webhook: None,
+        }
+    }
+}
+
+/// Dropping it is a SIGKILL.
+pub struct Process {
+    tasks: LocalSet,
+    main: JoinHandle<()>,
+    /// While this is set, the process gets no turn, as after a SIGSTOP.
+    pub frozen: bool,
+}
+
+impl Process {
+    /// `now` is what the process's own clock reads.
+    pub fn start(client: kube::Client, flags: &Flags, now: Timestamp) -> Process {
+        let clock = Clock::Simulated { time: now.into(), instant: Instant::now() };
+        let cluster = Cluster::with_client(client, "https://cluster.test".into(), clock);
+        let tasks = LocalSet::new();
+        let main = tasks.spawn_local(run_until(cluster, flags.options(), None, std::future::pending()));
+        Process { tasks, main, frozen: false }
+    }
+
+    /// Runs those of its tasks that are ready.
+    pub fn poll(&mut self, context: &mut Context<'_>) {
+        if !self.frozen {
+            _ = Pin::new(&mut self.tasks).poll(context);
+            assert!(!self.main.is_finished(), "the operator has ended");
+        }
+    }
+}
