@@ -2,7 +2,7 @@
 
 use super::{Change, Facts, Health};
 use crate::{
-    model::{Digest, Reason, Status, Strategy, Time, show_duration},
+    model::{Digest, Reason, Status, Strategy, Time, WindowSetting, show_duration},
     state::{CanaryStage, Record},
 };
 
@@ -104,15 +104,15 @@ impl<'a> Gates<'a> {
 
     fn window(&self) -> Option<Status> {
         let windows = match &self.facts.policy.window {
-            Some(None) => {
+            WindowSetting::Unreadable => {
                 return self.closed(
                     Reason::BadWindow,
                     "freshen.dev/window cannot be read, so no window opens; correct it".into(),
                     None,
                 );
             }
-            Some(Some(own)) => own,
-            None => self.facts.rules.window.as_ref()?,
+            WindowSetting::Set(own) => own,
+            WindowSetting::Unset => self.facts.rules.window.as_ref()?,
         };
         let opens = windows.next_open(self.now).filter(|opens| *opens > self.now)?;
         self.closed(

@@ -8,6 +8,7 @@ mod admit;
 mod baseline;
 mod canary;
 mod change;
+mod drain;
 mod earlier;
 mod facts;
 mod gates;
@@ -23,6 +24,7 @@ mod warnings;
 
 pub use admit::{RolloutRequest, ScheduleDecision, Standing, admit};
 pub use change::{Change, Drift};
+pub use drain::{DrainedPod, PodMove, SurgeProgress, blocking_budget, inherent_obstacle, plan_pod_move};
 pub use facts::{Census, Facts, Fleet, Need, PodLists, Setting, Snapshot, Source};
 pub use gates::approval;
 use health::Health;
@@ -30,7 +32,7 @@ pub use memory::{Burst, Deploy, Memory, Pace, Phase};
 pub use pod_by_pod::{Move, evicting, next_move};
 pub use pursue::job_name;
 pub use rules::{Rate, Role, Rules};
-pub use surge::{Surge, blocking_budget, inherent_obstacle, obstacle, setback};
+pub use surge::Surge;
 pub use verdict::{StepAction, Verdict, Write};
 
 use crate::{

@@ -2,74 +2,15 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{Facts, Need, RolloutRequest, ScheduleDecision, Verdict, gates::pause};
-use crate::{
-    model::{
-        Digest, DrainConstraints, MovedFrom, Pod, PodReplacement, Reason, RolloutStrategy, State, Taints,
-        Time, WarningReason, join_truncated,
-    },
-    state::{CanaryKeys, Workload},
+use super::{
+    Facts, Need, RolloutRequest, ScheduleDecision, Verdict,
+    drain::{DrainedPod, MAX_SURGE_AGE, PodMove, SurgeProgress, blocking_budget, plan_pod_move},
+    gates::pause,
 };
-
-/// A surge this old is over, one way or another.
-const RECENT: Duration = Duration::from_secs(600);
-/// A new pod without a node is no cause for concern for this long.
-const SCHEDULING: Duration = Duration::from_secs(10);
-
-/// The budget that will never let the pod be evicted, if there is one.
-pub fn blocking_budget<'a>(pod: &Pod, around: &'a DrainConstraints) -> Option<&'a str> {
-    let covering: Vec<_> = around.budgets.iter().filter(|budget| budget.covers(&pod.labels)).collect();
-    // Kubernetes evicts no pod that has two.
-    covering.iter().find(|budget| budget.leaves_no_room || covering.len() > 1).map(|budget| &*budget.name)
-}
-
-/// Why no restart of this workload could move a pod without downtime.
-pub fn inherent_obstacle(workload: &Workload, taints: Taints) -> Option<&'static str> {
-    let rollout = workload.rollout;
-    Some(match rollout.strategy {
-        _ if rollout.first_ordinal.is_some() => "a StatefulSet removes a pod before it makes its successor",
-        _ if !matches!(rollout.replacement, PodReplacement::Template | PodReplacement::Environment) => {
-            "a new template does not replace its pods"
-        }
-        RolloutStrategy::Recreate => {
-            "its strategy (Recreate, or its maxUnavailable) removes the old pods first"
-        }
-        RolloutStrategy::OneByOne => "its maxSurge is 0",
-        RolloutStrategy::Overlap => "its maxUnavailable lets an old pod go first",
-        _ if workload.placement.pinned => "its pods are pinned to one node",
-        _ if workload.placement.tolerated.cover(taints) => {
-            "its pods tolerate the cordon, so the new one could land on the same node"
-        }
-        RolloutStrategy::Surge => return None,
-    })
-}
-
-/// Why a restart would not move this pod.
-pub fn obstacle(workload: &Workload, pod: &Pod, taints: Taints, around: &DrainConstraints) -> Option<String> {
-    let exclusive = pod.claims.iter().find(|claim| around.exclusive_claims.contains(claim));
-    let came_back = pod.moved_from.as_ref().is_some_and(|left| {
-        pod.created.since(left.at) < RECENT && pod.node.iter().any(|node| left.nodes.contains(node))
-    });
-    (inherent_obstacle(workload, taints).map(str::to_owned))
-        .or_else(|| {
-            exclusive.map(|claim| {
-                format!(
-                    "its volume {claim} is ReadWriteOnce, so a new pod on another node could not mount it"
-                )
-            })
-        })
-        .or_else(|| workload.rollout.pause.map(|_| "its rollout is paused or partitioned".into()))
-        .or_else(|| came_back.then(|| "the last surge put the new pod on this very node".into()))
-}
-
-/// Why the new pods of a surge are getting nowhere.
-pub fn setback<'a>(workload: &Workload, pods: impl Iterator<Item = &'a Pod>, now: Time) -> Option<String> {
-    pods.filter(|pod| pod.moved_from == workload.moved_from).find_map(|pod| match pod.failure() {
-        Some(failure) => Some(format!("the new {failure}")),
-        None => (pod.node.is_none() && now.since(pod.created) >= SCHEDULING)
-            .then(|| format!("the new pod {} cannot be scheduled", pod.name)),
-    })
-}
+use crate::{
+    model::{Digest, MovedFrom, Pod, Reason, State, Time, WarningReason, join_truncated},
+    state::CanaryKeys,
+};
 
 /// A workload that stands in the way of a drain, and that a restart would get out of it.
 pub struct Wanted {
@@ -91,12 +32,16 @@ impl Wanted {
 
 pub fn assess(facts: &Facts, verdict: &mut Verdict, now: Time) -> Result<Option<Wanted>, Need> {
     let (workload, rollout) = (facts.workload, facts.workload.rollout);
-    let surging = workload.moved_from.as_ref().is_some_and(|left| now.since(left.at) < RECENT)
+    let surging = workload.moved_from.as_ref().is_some_and(|left| now.since(left.at) < MAX_SURGE_AGE)
         && !rollout.is_replaced();
     verdict.surging = Some(surging);
     let Some(draining) = facts.draining.filter(|_| !workload.deleting && workload.is_evicted_by_drain())
     else {
-        workload.moved_from.iter().filter(|_| surging).for_each(|left| verdict.wake_by(left.at + RECENT));
+        workload
+            .moved_from
+            .iter()
+            .filter(|_| surging)
+            .for_each(|left| verdict.wake_by(left.at + MAX_SURGE_AGE));
         return Ok(None);
     };
     let on_draining = |pod: &'_ Pod| pod.node.as_ref().and_then(|node| draining.get(node)).copied();
@@ -106,7 +51,7 @@ pub fn assess(facts: &Facts, verdict: &mut Verdict, now: Time) -> Result<Option<
         return Ok(None);
     }
     // Neither budgets nor pods are watched, and a node may stay cordoned for weeks.
-    verdict.wake_by(now + (now.since(facts.drain_since) / 4).clamp(Duration::from_secs(2), RECENT));
+    verdict.wake_by(now + (now.since(facts.drain_since) / 4).clamp(Duration::from_secs(2), MAX_SURGE_AGE));
     let around = facts.pods.surroundings.as_ref().ok_or(Need::DrainConstraints)?;
     let blocked: Vec<_> =
         staying.into_iter().filter(|(pod, _)| surging || blocking_budget(pod, around).is_some()).collect();
@@ -115,24 +60,52 @@ pub fn assess(facts: &Facts, verdict: &mut Verdict, now: Time) -> Result<Option<
         pods: blocked.iter().map(|(pod, _)| pod.name.clone()).collect(),
         uids: blocked.iter().map(|(pod, _)| pod.uid.clone()).collect(),
     };
-    let refusal = match blocked.iter().find_map(|(pod, taints)| obstacle(workload, pod, *taints, around)) {
-        _ if blocked.is_empty() => return Ok(None),
-        _ if surging => setback(workload, facts.pods()?, now).inspect(|_| verdict.surging = Some(false)),
-        Some(obstacle) => Some(obstacle),
-        None if rollout.controller_failed => Some("its last rollout has failed".into()),
-        // A rollout that is under way moves the pod as well, and an unhealthy pod would stall another.
-        None if !rollout.is_complete() => None,
-        None if wanted.uids.iter().all(|uid| facts.memory.surged.contains(uid)) => {
-            Some("its surge was undone".into())
-        }
-        None if !facts.absent.is_empty() => {
-            Some(format!("{} does not exist, so new pods could not start", join_truncated(&facts.absent)))
-        }
-        None if pause(facts).is_some() => pause(facts),
-        None => return Ok(Some(wanted)),
+    if blocked.is_empty() {
+        return Ok(None);
+    }
+
+    let surge = if surging {
+        SurgeProgress::of_running(workload, facts.pods()?, now)
+    } else if wanted.uids.iter().all(|uid| facts.memory.surged.contains(uid)) {
+        SurgeProgress::Undone
+    } else {
+        SurgeProgress::NotStarted
     };
-    refusal.iter().for_each(|why| wanted.refuse(why, verdict));
-    Ok(None)
+    if matches!(surge, SurgeProgress::Stalled(_)) {
+        verdict.surging = Some(false);
+    }
+    let mut successor_risk = None;
+    if !facts.absent.is_empty() {
+        let absent = join_truncated(&facts.absent);
+        successor_risk = Some(format!("{absent} does not exist, so new pods could not start"));
+    }
+    for (pod, taints) in blocked {
+        let drained = DrainedPod {
+            pod,
+            workload: Some(workload),
+            taints,
+            constraints: around,
+            successor_risk: successor_risk.as_deref(),
+            surge: surge.clone(),
+        };
+        match plan_pod_move(&drained) {
+            PodMove::Surge => {}
+            PodMove::Evict | PodMove::AwaitRollout => return Ok(None),
+            PodMove::CannotSurge(why) | PodMove::Keep(why) => {
+                wanted.refuse(&why, verdict);
+                return Ok(None);
+            }
+        }
+    }
+    // An unhealthy pod would stall the surge, so the operator waits for it to recover.
+    if !rollout.is_complete() {
+        return Ok(None);
+    }
+    if let Some(why) = pause(facts) {
+        wanted.refuse(&why, verdict);
+        return Ok(None);
+    }
+    Ok(Some(wanted))
 }
 
 /// New pods read the current sources. So with a change pending, the restart for that change is the

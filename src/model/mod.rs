@@ -26,7 +26,7 @@ pub use method::RestartMethod;
 pub use object::{Annotations, Metadata, Object, ResourceVersion, items, or_default, text};
 pub use pattern::Pattern;
 pub use pod::{Pod, PodSet};
-pub use policy::{Origin, Place, Policy, Problem, Strategy};
+pub use policy::{Origin, Place, Policy, Problem, Strategy, WindowSetting};
 pub use references::{Reference, References};
 pub use rollout::{PauseReason, PodReplacement, Rollout, RolloutStrategy};
 pub use scope::Scope;

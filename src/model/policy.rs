@@ -42,6 +42,17 @@ pub enum Strategy {
     Rerun,
 }
 
+/// What `freshen.dev/window` says.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum WindowSetting {
+    /// The operator's `--window` applies, if it has one.
+    #[default]
+    Unset,
+    /// No window ever opens, since the annotation was meant to restrict restarts.
+    Unreadable,
+    Set(MaintenanceWindows),
+}
+
 /// An annotation that cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
@@ -89,8 +100,7 @@ pub struct Policy {
     pub strategy: Strategy,
     /// It is not from the Namespace.
     pub strategy_is_own: bool,
-    /// `Some(None)` if it cannot be read.
-    pub window: Option<Option<MaintenanceWindows>>,
+    pub window: WindowSetting,
     pub paused: Option<Place>,
     pub surge_on_drain: Option<bool>,
     pub problems: Vec<Problem>,

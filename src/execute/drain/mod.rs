@@ -12,7 +12,7 @@ use self::node_pod::{by_flags, by_workload, is_departing};
 use super::{Eviction, Patch, evict};
 use crate::{
     cluster::{Cluster, Collection, Error},
-    decide::setback,
+    decide::SurgeProgress,
     model::{DrainConstraints, Kinds, MovedFrom, Object, Pod},
     view::{ClusterSnapshot, Selection, WorkloadReport},
 };
@@ -67,17 +67,15 @@ impl Drain<'_> {
                             it.workload.pods.contains(&object)
                                 && it.workload.rollout.replacement.has_lasting_pods()
                         });
-                        match owner
-                            .map(|it| &it.workload)
-                            .filter(|workload| is_departing(workload, &pod, self.node))
-                        {
-                            Some(workload) => DrainAction::Rolling(setback(
-                                workload,
-                                self.cluster.pods(workload, None).await?.iter(),
-                                self.cluster.now(),
-                            )),
-                            None => by_workload(self, owner, judged, &pod, around),
-                        }
+                        let surge = match owner.map(|owner| &owner.workload) {
+                            Some(workload) if is_departing(workload, &pod, self.node) => {
+                                let pods = self.cluster.pods(workload, None).await?;
+                                SurgeProgress::of_running(workload, pods.iter(), self.cluster.now())
+                            }
+                            _ if self.surged.contains(&pod.uid) => SurgeProgress::Undone,
+                            _ => SurgeProgress::NotStarted,
+                        };
+                        by_workload(owner, judged, &pod, around, surge)
                     }
                 };
                 node_pods.push(NodePod { namespace: namespace.clone(), pod, action });

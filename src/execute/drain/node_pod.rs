@@ -2,7 +2,7 @@
 
 use super::Drain;
 use crate::{
-    decide::{blocking_budget, obstacle},
+    decide::{DrainedPod, PodMove, SurgeProgress, blocking_budget, plan_pod_move},
     model::{DrainConstraints, Object, Pod, Reason, SourceRef, Taints, items},
     state::Workload,
     view::WorkloadReport,
@@ -63,43 +63,48 @@ pub fn is_departing(workload: &Workload, pod: &Pod, node: &str) -> bool {
 
 /// `judged` are all the workloads of the pod's namespace.
 pub fn by_workload(
-    drain: &Drain,
     owner: Option<&WorkloadReport>,
     judged: &[WorkloadReport],
     pod: &Pod,
-    around: &DrainConstraints,
+    constraints: &DrainConstraints,
+    surge: SurgeProgress,
 ) -> DrainAction {
-    let budget = blocking_budget(pod, around);
-    let cost = budget
-        .map_or("it is the only replica".into(), |name| format!("the budget {name} allows no eviction"));
-    let Some(owner @ WorkloadReport { workload, status, .. }) = owner else {
-        return DrainAction::Evict(budget.map(|_| cost));
+    let workload = owner.map(|owner| &owner.workload);
+    let risk = owner.and_then(|owner| successor_risk(owner, judged));
+    let drained = DrainedPod {
+        pod,
+        workload,
+        taints: Taints::CORDON,
+        constraints,
+        successor_risk: risk.as_deref(),
+        surge,
     };
-    let rollout = workload.rollout;
-    if budget.is_none() && (rollout.desired > 1 || pod.ready_since.is_none()) {
-        return DrainAction::Evict(None);
+    let cost = match blocking_budget(pod, constraints) {
+        Some(name) => format!("the budget {name} allows no eviction"),
+        None => "it is the only replica".into(),
+    };
+    match plan_pod_move(&drained) {
+        PodMove::Evict => DrainAction::Evict(None),
+        PodMove::Surge => workload
+            .map_or(DrainAction::Evict(None), |workload| DrainAction::Surge(Box::new(workload.clone()))),
+        PodMove::AwaitRollout => DrainAction::Rolling(None),
+        PodMove::CannotSurge(why) => DrainAction::Evict(Some(format!("{cost}, and it cannot surge: {why}"))),
+        PodMove::Keep(why) => DrainAction::Held(why),
     }
-    let held = status.iter().find(|status| {
-        status.state().is_stopped() && !matches!(status.reason, Reason::Window | Reason::SourceUnreadable)
-            || status.reason == Reason::Canary
-    });
-    match (obstacle(workload, pod, Taints::CORDON, around), held, owner.missing_inputs().next()) {
-        (Some(obstacle), ..) => DrainAction::Evict(Some(format!("{cost}, and it cannot surge: {obstacle}"))),
-        (_, Some(status), _) => DrainAction::Held(status.message.clone()),
-        (.., Some(missing_inputs)) => {
-            DrainAction::Held(format!("{missing_inputs}, so a new pod could not start"))
+}
+
+fn successor_risk(owner: &WorkloadReport, judged: &[WorkloadReport]) -> Option<String> {
+    if let Some(status) = &owner.status {
+        let is_held = status.state().is_stopped()
+            && !matches!(status.reason, Reason::Window | Reason::SourceUnreadable);
+        if is_held || status.reason == Reason::Canary {
+            return Some(status.message.clone());
         }
-        _ if let Some(source) = on_trial(owner, judged) => {
-            DrainAction::Held(format!("the change to {source} has not passed its canary"))
-        }
-        _ if drain.surged.contains(&pod.uid) && rollout.is_replaced() => {
-            DrainAction::Held("its surge was undone".into())
-        }
-        _ if !rollout.is_replaced() => {
-            DrainAction::Rolling(rollout.controller_failed.then(|| "that rollout has failed".into()))
-        }
-        _ => DrainAction::Surge(Box::new(workload.clone())),
     }
+    if let Some(missing) = owner.missing_inputs().next() {
+        return Some(format!("{missing}, so a new pod could not start"));
+    }
+    on_trial(owner, judged).map(|source| format!("the change to {source} has not passed its canary"))
 }
 
 /// A changed source of `owner` that a canary is trying or has failed on. Its own record does not say

@@ -2,8 +2,8 @@
 
 use super::{Key, MAX_ENTRIES};
 use crate::model::{
-    Annotations, Origin, Pattern, Place, Policy, Problem, SourceKind, SourceSettings, Strategy, annotation,
-    parse_duration,
+    Annotations, Origin, Pattern, Place, Policy, Problem, SourceKind, SourceSettings, Strategy,
+    WindowSetting, annotation, parse_duration,
 };
 
 pub const PREFIX: &str = "freshen.dev/";
@@ -144,7 +144,11 @@ pub fn policy(places: &[(Place, &Annotations)]) -> Policy {
             .filter(|read| *read != Some(false))
             .and(reader.find(PAUSED))
             .map(|(place, _)| place),
-        window: reader.value(WINDOW, str::parse),
+        window: match reader.value(WINDOW, str::parse) {
+            None => WindowSetting::Unset,
+            Some(None) => WindowSetting::Unreadable,
+            Some(Some(windows)) => WindowSetting::Set(windows),
+        },
         surge_on_drain: reader.value(SURGE_ON_DRAIN, boolean).map(|read| read == Some(true)),
         problems: reader.problems,
         ..Policy::default()
