@@ -1,4 +1,4 @@
-.PHONY: test bench soak demo lint chart deploy image image-offline e2e tools
+.PHONY: test bench soak demo lint chart context deploy image image-offline e2e tools
 
 # Set these on the command line. The environment does not count, so that no cluster is chosen by accident.
 CONTEXT =
@@ -33,6 +33,9 @@ lint:
 chart:
 	@scripts/tools.sh helm3 helm4 kubectl promtool jq
 	@scripts/check-chart.sh
+
+context:
+	@scripts/check-context.sh
 
 deploy:
 	@scripts/tools.sh helm4
