@@ -74,6 +74,12 @@ for helm in helm3 helm4; do
   renders '--kinds=.*,workers.example.com$' --kinds-file= 'resources: \[workers\]' checksum/kinds: 'kind: Worker'
   pass "$helm watches, mounts and grants extraKinds"
 
+  quietly render --set networkPolicy.enabled=true --show-only templates/networkpolicy.yaml
+  for rule in {53,5353}' protocol: '{UDP,TCP}; do
+    tr -s ' \n' ' ' <"$tmp/log" | grep -q "port: $rule" || die "the NetworkPolicy lacks port: $rule"
+  done
+  pass "$helm lets DNS through the NetworkPolicy, on OpenShift's port too"
+
   names=$(render "${everything[@]}" | sed -n 's|^ *app.kubernetes.io/name: ||p' | sort -u)
   [[ $names == freshen ]] || die "app.kubernetes.io/name must stay freshen, but is: $names"
   pass "$helm keeps the label by which --all skips freshen"

@@ -138,8 +138,8 @@ networkPolicy:
   egress:
     # The API server, and a webhook over HTTPS.
     - ports: [{port: 443, protocol: TCP}, {port: 6443, protocol: TCP}]
-    # DNS, for the webhook's name.
-    - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
+    # DNS, for the webhook's name. A policy sees the port of the DNS pods, which on OpenShift is 5353.
+    - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}, {port: 5353, protocol: UDP}, {port: 5353, protocol: TCP}]
 
 # These two meet the restricted Pod Security profile.
 # Where the platform assigns IDs, as OpenShift does, set runAsUser and runAsGroup to null.
