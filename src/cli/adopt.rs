@@ -8,7 +8,7 @@ use super::{
     Failure, Outcome,
     connection::{self, ClusterArgs},
     exit,
-    output::{Table, print, say, warn},
+    output::{Table, print_document, print_table, say, warn},
     usage,
 };
 use crate::{
@@ -192,10 +192,10 @@ fn show(plan: &Plan, with_manifests: bool) -> std::io::Result<()> {
         table.row("", &[object, "leave out", reason]);
     }
     if !plan.steps.is_empty() || !plan.findings.left_out.is_empty() {
-        print(&table.finish())?;
+        print_table(&table.finish())?;
     }
     for step in plan.steps.iter().filter(|_| with_manifests) {
-        print(&format!("---\n{}", step.manifest()))?;
+        print_document(&format!("---\n{}", step.manifest()))?;
     }
     plan.findings.warnings.iter().for_each(warn);
     Ok(())

@@ -7,7 +7,7 @@ use super::{
     Outcome,
     connection::ClusterArgs,
     exit,
-    output::{print, say},
+    output::{print_line, say},
     selection::{ReportReader, SelectionArgs, untracked},
 };
 use crate::{
@@ -71,7 +71,7 @@ impl Args {
             };
             all_well &= outcome.is_ok();
             match outcome {
-                Ok(what) => _ = print(&format!("{id} in {} {what}\n", id.namespace))?,
+                Ok(what) => _ = print_line(format_args!("{id} in {} {what}", id.namespace))?,
                 Err(why) => say(format_args!("error: {why}")),
             }
         }

@@ -9,7 +9,7 @@ use super::{
     Outcome,
     connection::{ClusterArgs, name},
     exit,
-    output::{Table, print, warn},
+    output::{DetailedError, Table, print_line, print_table, warn},
     switch::Switch,
 };
 use crate::{
@@ -88,15 +88,19 @@ impl Args {
         if self.dry_run != DryRun::None {
             let IgnoredAny = cluster.get(&Collection::nodes(), &self.node).await?;
             let node_pods = drain.plan().await?;
-            print(&table(&node_pods))?;
+            print_table(&table(&node_pods))?;
             return exit(forbidden(&node_pods).is_empty());
         }
         drain.cordon().await?;
-        print(&format!("node/{} cordoned\n", self.node))?;
+        print_line(format_args!("node/{} cordoned", self.node))?;
         let node_pods = drain.plan().await?;
         match &forbidden(&node_pods)[..] {
             [] => self.empty(&mut drain, node_pods).await,
-            all => Err(format!("node/{} was not drained:\n  {}", self.node, all.join("\n  ")).into()),
+            all => Err(DetailedError {
+                summary: format!("node/{} was not drained:", self.node),
+                details: all.to_vec(),
+            }
+            .into()),
         }
     }
 
@@ -112,10 +116,10 @@ impl Args {
             node_pods.retain(|it| first.contains(&it.pod.uid));
             for (_, (pod, _)) in shown.extract_if(.., |uid, _| node_pods.iter().all(|it| it.pod.uid != *uid))
             {
-                print(&format!("{pod} is gone\n"))?;
+                print_line(format_args!("{pod} is gone"))?;
             }
             if node_pods.is_empty() {
-                print(&format!("node/{} drained\n", self.node))?;
+                print_line(format_args!("node/{} drained", self.node))?;
                 return exit(true);
             }
             for node_pod in &node_pods {
@@ -134,14 +138,16 @@ impl Args {
                     .insert(node_pod.pod.uid.clone(), (target(node_pod), line.clone()))
                     .is_none_or(|(_, before)| before != line)
                 {
-                    print(&format!("{}: {line}\n", target(node_pod)))?;
+                    print_line(format_args!("{}: {line}", target(node_pod)))?;
                 }
             }
             if began.elapsed() >= self.timeout {
                 let left: Vec<_> = shown.values().map(|(pod, line)| format!("{pod}: {line}")).collect();
-                return Err(
-                    format!("timed out, and node/{} still has:\n  {}", self.node, left.join("\n  ")).into()
-                );
+                return Err(DetailedError {
+                    summary: format!("timed out, and node/{} still has:", self.node),
+                    details: left,
+                }
+                .into());
             }
             sleep((began.elapsed() / 20).clamp(Duration::from_millis(500), Duration::from_secs(5))).await;
             match drain.plan().await {

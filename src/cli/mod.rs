@@ -78,7 +78,7 @@ pub fn main() -> ExitCode {
         if let Some(usage) = error.downcast_ref::<clap::Error>() {
             usage.exit();
         }
-        output::say(format_args!("error: {error}"));
+        output::report_error(&*error);
         ExitCode::FAILURE
     })
 }

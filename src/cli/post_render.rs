@@ -7,7 +7,7 @@ use super::{
     connection::ClusterArgs,
     exit,
     files::read_bytes,
-    output::{print, warn},
+    output::{print_document, warn},
 };
 use crate::helm::PostRenderer;
 
@@ -42,7 +42,7 @@ impl Args {
             PostRenderer { kinds: &args.kinds()?, namespace, key: key.as_deref().map(<[u8]>::trim_ascii) }
                 .render(stream)?;
         rendered.warnings.iter().for_each(warn);
-        print(&rendered.stream)?;
+        print_document(&rendered.stream)?;
         exit(true)
     }
 }

@@ -6,7 +6,7 @@ use super::{
     Outcome,
     connection::ClusterArgs,
     exit,
-    output::{print, say},
+    output::{print_line, say},
     selection::{SelectionArgs, warn_of_refusals},
 };
 use crate::{
@@ -73,7 +73,7 @@ impl Args {
             } else {
                 id.to_string()
             };
-            let tell = |what: &dyn std::fmt::Display| _ = print(&format!("{name}: {what}\n"));
+            let tell = |what: &dyn std::fmt::Display| _ = print_line(format_args!("{name}: {what}"));
             if self.abort {
                 tell(&if ManualRestart::abort(&cluster, workload).await? {
                     "the restart is ended"

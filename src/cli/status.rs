@@ -8,7 +8,7 @@ use super::{
     Outcome,
     connection::ClusterArgs,
     exit,
-    output::{Format, Identity, OutputArgs, Table, age, print, say, warn},
+    output::{Format, Identity, OutputArgs, Table, age, print_line, say, warn},
     selection::{ReportReader, SelectionArgs, untracked},
 };
 use crate::{
@@ -124,7 +124,9 @@ impl Args {
             failure = None;
             let changed: Vec<_> = rows.iter().filter(|row| !shown.contains(row)).cloned().collect();
             if !changed.is_empty() {
-                print(if self.output.output == Some(Format::Yaml) { "---\n" } else { "" })?;
+                if self.output.output == Some(Format::Yaml) {
+                    print_line("---")?;
+                }
                 if !self
                     .output
                     .print(&changed, || self.table(&changed, shown.is_empty(), reader.cluster.now()))?

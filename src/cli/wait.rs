@@ -8,7 +8,7 @@ use super::{
     Outcome,
     connection::ClusterArgs,
     exit,
-    output::{OutputArgs, Ticker, print},
+    output::{OutputArgs, Ticker, print_line},
     selection::{ReportReader, SelectionArgs, untracked},
     status::Row,
 };
@@ -49,7 +49,7 @@ impl Args {
             for it in judged.iter().filter(|it| it.status.is_some() && self.output.is_for_people()) {
                 let line = describe(it);
                 if shown.insert(it.workload.id.clone(), line.clone()).as_ref() != Some(&line) {
-                    print(&(line + "\n"))?;
+                    print_line(line)?;
                 }
             }
             let left: Vec<_> = judged.iter().filter(|it| !it.has_landed()).collect();
