@@ -1,6 +1,6 @@
 //! The flags that choose a cluster, and names within it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
@@ -45,41 +45,51 @@ impl ClusterArgs {
         self.namespace.as_deref()
     }
 
-    /// For a command that reads files alone, and so no kubeconfig.
+    /// The default namespace of a command that reads only files, and so has no kubeconfig to take one from.
     pub fn namespace_for_files(&self) -> &str {
         self.namespace.as_deref().unwrap_or("default")
     }
 
+    /// The built-in kinds, and those of `--kinds-file`.
     pub fn kinds(&self) -> Result<Kinds, Failure> {
         let mut kinds = Kinds::default();
-        let Some(path) = &self.kinds_file else { return Ok(kinds) };
-        let mut read = || {
-            for document in manifest::documents(&read_text(path)?) {
-                for row in Option::<Vec<Row>>::deserialize(document?.value)?.into_iter().flatten() {
-                    let kind = row.into_kind()?;
-                    kinds.0.retain(|known| *known != kind);
-                    kinds.0.push(kind);
-                }
-            }
-            Ok::<_, Failure>(())
-        };
-        read().map_err(|error| format!("{}: {error}", path.display()))?;
+        if let Some(path) = &self.kinds_file {
+            add_kinds_from(path, &mut kinds).map_err(|error| format!("{}: {error}", path.display()))?;
+        }
         Ok(kinds)
     }
 }
 
+/// A row for a kind that is known already replaces it.
+fn add_kinds_from(path: &Path, kinds: &mut Kinds) -> Result<(), Failure> {
+    for document in manifest::documents(&read_text(path)?) {
+        let rows = Option::<Vec<Row>>::deserialize(document?.value)?;
+        for row in rows.unwrap_or_default() {
+            let kind = row.into_kind()?;
+            kinds.0.retain(|known| *known != kind);
+            kinds.0.push(kind);
+        }
+    }
+    Ok(())
+}
+
+/// Parses the name of a namespace.
 pub fn namespace(text: &str) -> Result<String, &'static str> {
     let name = text.trim();
-    let valid = (1..=63).contains(&name.len()) && name.chars().all(is_in_names);
-    valid.then(|| name.to_owned()).ok_or("a namespace's name has lower-case letters, digits and '-'")
+    if name.len() > 63 || !is_dns_label(name) {
+        return Err("a namespace's name has lower-case letters, digits and '-'");
+    }
+    Ok(name.to_owned())
 }
 
+/// Parses the name of an object.
 pub fn name(text: &str) -> Result<String, &'static str> {
-    let valid = (1..=253).contains(&text.len())
-        && text.split('.').all(|part| !part.is_empty() && part.chars().all(is_in_names));
-    valid.then(|| text.to_owned()).ok_or("a name has lower-case letters, digits, '-' and '.'")
+    if text.len() > 253 || !text.split('.').all(is_dns_label) {
+        return Err("a name has lower-case letters, digits, '-' and '.'");
+    }
+    Ok(text.to_owned())
 }
 
-fn is_in_names(c: char) -> bool {
-    matches!(c, 'a'..='z' | '0'..='9' | '-')
+fn is_dns_label(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
 }

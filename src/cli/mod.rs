@@ -8,6 +8,7 @@ mod connection;
 mod drain;
 mod explain;
 mod files;
+mod helm_stderr;
 mod output;
 mod plan;
 mod post_render;
@@ -55,17 +56,18 @@ enum Command {
     Completions(completions::Args),
 }
 
-/// It is printed, and exits 1, or 2 if it comes from [`usage`].
+/// The program prints this and exits 1, or 2 if it comes from [`usage`].
 type Failure = Box<dyn Error>;
 type Outcome = Result<ExitCode, Failure>;
 
 fn usage(message: impl std::fmt::Display) -> Failure {
-    clap::Error::raw(ErrorKind::InvalidValue, format!("{message}\n")).into()
+    clap::Error::raw(ErrorKind::InvalidValue, output::escape(&message.to_string()) + "\n").into()
 }
 
-/// Reads a limit on time, of which zero is none.
+/// Parses a `--timeout`. As in kubectl, zero means no limit.
 fn timeout(text: &str) -> Result<Duration, String> {
-    parse_duration(text).map(|limit| if limit.is_zero() { Duration::MAX } else { limit })
+    let limit = parse_duration(text)?;
+    Ok(if limit.is_zero() { Duration::MAX } else { limit })
 }
 
 fn exit(success: bool) -> Outcome {
@@ -74,23 +76,30 @@ fn exit(success: bool) -> Outcome {
 
 /// Runs the `freshen` program with the arguments of this process.
 pub fn main() -> ExitCode {
-    try_main().unwrap_or_else(|error| {
-        if let Some(usage) = error.downcast_ref::<clap::Error>() {
-            usage.exit();
-        }
-        output::report_error(&*error);
-        ExitCode::FAILURE
-    })
+    let error = match try_main() {
+        Ok(code) => return code,
+        Err(error) => error,
+    };
+    // This is decided from the raw arguments, because the error may be that they could not be parsed.
+    if std::env::args_os().any(|word| word == "post-render") {
+        helm_stderr::relay_error(&*error);
+    }
+    if let Some(usage) = error.downcast_ref::<clap::Error>() {
+        usage.exit();
+    }
+    output::report_error(&*error);
+    ExitCode::FAILURE
 }
 
 fn try_main() -> Outcome {
     let mut words = std::env::args_os();
-    let as_plugin = words.next().is_some_and(|program| Path::new(&program).ends_with("kubectl-freshen"));
+    let is_kubectl_plugin =
+        words.next().is_some_and(|program| Path::new(&program).ends_with("kubectl-freshen"));
     if words.next().is_some_and(|word| word == completions::FOR_KUBECTL) {
         return completions::for_kubectl(words);
     }
-    let matches =
-        Cli::command().bin_name(if as_plugin { "kubectl freshen" } else { "freshen" }).get_matches();
+    let name = if is_kubectl_plugin { "kubectl freshen" } else { "freshen" };
+    let matches = Cli::command().bin_name(name).try_get_matches()?;
     let cli = Cli::from_arg_matches(&matches)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = tokio::task::LocalSet::new().block_on(&runtime, cli.run());

@@ -34,26 +34,27 @@ pub struct Args {
     output: OutputArgs,
 }
 
+/// A workload, and the sources that it reads.
 #[derive(Serialize)]
 struct Reader {
     #[serde(flatten)]
     identity: Identity,
-    sources: Vec<Read>,
+    sources: Vec<SourceUse>,
 }
 
 #[derive(Serialize)]
-struct Read {
+struct SourceUse {
     kind: &'static str,
     name: String,
-    /// None for all.
+    /// This is `None` if the pods see every key.
     keys: Option<BTreeSet<String>>,
     optional: bool,
     via: BTreeSet<String>,
 }
 
-impl From<&Reference> for Read {
-    fn from(reference: &Reference) -> Read {
-        Read {
+impl From<&Reference> for SourceUse {
+    fn from(reference: &Reference) -> SourceUse {
+        SourceUse {
             kind: reference.source.kind.kind(),
             name: reference.source.name.clone(),
             keys: if let KeyFilter::Only(keys) = reference.view() { Some(keys) } else { None },
@@ -65,14 +66,13 @@ impl From<&Reference> for Read {
 
 impl Args {
     pub async fn run(self, cluster: &ClusterArgs) -> Outcome {
-        let (selection, workloads) = match self.files.files[..] {
-            [] => {
-                let (cluster, selection) = self.selection.open(cluster).await?;
-                let selected = selection.read(&cluster).await?;
-                warn_of_refusals(&selected);
-                (selection, selected.workloads)
-            }
-            _ => self.read_files(cluster)?,
+        let (selection, workloads) = if self.files.files.is_empty() {
+            let (cluster, selection) = self.selection.open(cluster).await?;
+            let selected = selection.read(&cluster).await?;
+            warn_of_refusals(&selected);
+            (selection, selected.workloads)
+        } else {
+            self.read_files(cluster)?
         };
         let readers = readers(&selection, &workloads);
         if readers.is_empty() {
@@ -88,34 +88,35 @@ impl Args {
         }
         let selection = self.selection.resolve(cluster.namespace_for_files(), cluster.kinds()?)?;
         let mut workloads = Vec::new();
-        for located in self.files.read(cluster.namespace_for_files())? {
-            workloads.extend(located.entry.workload(&selection.kinds).map_err(|error| located.blame(error))?);
+        for object in self.files.read(cluster.namespace_for_files())? {
+            workloads.extend(object.entry.workload(&selection.kinds).map_err(|error| object.locate(error))?);
         }
         Ok((selection, workloads))
     }
 
     fn table(&self, readers: &[Reader]) -> String {
-        let spread = readers.iter().any(|reader| reader.identity.namespace != readers[0].identity.namespace);
+        let spans_namespaces =
+            readers.iter().any(|reader| reader.identity.namespace != readers[0].identity.namespace);
         let headings = ["WORKLOAD", "SOURCE", "KEYS", "OPTIONAL", "VIA"];
         let mut table = Table::new(
-            self.selection.all_namespaces || spread,
+            self.selection.all_namespaces || spans_namespaces,
             if readers.is_empty() { &[] } else { &headings },
         );
         for Reader { identity, sources } in readers {
             if sources.is_empty() {
                 table.row(&identity.namespace, &[&identity.target, "", "", "", ""]);
             }
-            for read in sources {
-                let keys = match &read.keys {
+            for used in sources {
+                let keys = match &used.keys {
                     None => "(all)".into(),
                     Some(keys) if self.output.is_wide() => Vec::from_iter(keys.clone()).join(", "),
                     Some(keys) => join_truncated(keys),
                 };
-                let source = format!("{}/{}", read.kind.to_ascii_lowercase(), read.name);
-                let optional = if read.optional { "yes" } else { "no" };
+                let source = format!("{}/{}", used.kind.to_ascii_lowercase(), used.name);
+                let optional = if used.optional { "yes" } else { "no" };
                 table.row(
                     &identity.namespace,
-                    &[&identity.target, &source, &keys, optional, &join_truncated(&read.via)],
+                    &[&identity.target, &source, &keys, optional, &join_truncated(&used.via)],
                 );
             }
         }
@@ -124,22 +125,22 @@ impl Args {
 }
 
 fn readers(selection: &Selection, workloads: &[Workload]) -> Vec<Reader> {
-    let admitted = workloads
-        .iter()
-        .filter(|workload| selection.admits(workload, |source| workload.references.get(source).is_some()));
-    let reader = |workload: &Workload| {
-        let for_itself = selection.admits(workload, |_| false);
-        let asked = workload
-            .references
-            .iter()
-            .filter(|found| for_itself || selection.targets.contains(&Target::Source(found.source.clone())));
-        Reader {
-            identity: Identity::from(&workload.id),
-            sources: asked
-                .filter(|found| SourceKind::ALL.contains(&found.source.kind) || !for_itself)
-                .map(Read::from)
-                .collect(),
+    let mut readers = Vec::new();
+    for workload in workloads {
+        if !selection.admits(workload, |source| workload.references.get(source).is_some()) {
+            continue;
         }
-    };
-    admitted.map(reader).collect()
+        // `sources deploy/web` lists all that the workload reads, and `sources secret/db` only that source.
+        let is_selected_itself = selection.admits(workload, |_| false);
+        let is_shown = |reference: &&Reference| {
+            if is_selected_itself {
+                SourceKind::ALL.contains(&reference.source.kind)
+            } else {
+                selection.targets.contains(&Target::Source(reference.source.clone()))
+            }
+        };
+        let sources = workload.references.iter().filter(is_shown).map(SourceUse::from).collect();
+        readers.push(Reader { identity: Identity::from(&workload.id), sources });
+    }
+    readers
 }

@@ -9,10 +9,12 @@ pub trait Switch {
 
 impl Switch for Arg {
     fn switch(self, default: bool) -> Arg {
-        let optional = self.action(ArgAction::Set).num_args(0..=1).require_equals(true).value_name("BOOL");
-        let defaults =
-            optional.default_value(if default { "true" } else { "false" }).default_missing_value("true");
-        defaults
+        self.action(ArgAction::Set)
+            .num_args(0..=1)
+            .require_equals(true)
+            .value_name("BOOL")
+            .default_value(if default { "true" } else { "false" })
+            .default_missing_value("true")
             .value_parser(BoolishValueParser::new())
             .hide_possible_values(true)
             .hide_default_value(!default)

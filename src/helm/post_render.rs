@@ -5,18 +5,19 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use crate::{
-    manifest::{self, Entry, Error, Stamp},
+    manifest::{self, Entry, Error, SourceSet, Stamp},
     model::{
-        Annotations, Digest, Digests, KeyFilter, Kinds, Metadata, PauseReason, PodReplacement, SourceId,
-        SourceKind, SourceSettings, annotation, dialect,
+        Annotations, Digest, Digests, KeyFilter, Kinds, Metadata, PauseReason, PodReplacement, SourceRef,
+        SourceSettings, annotation, dialect,
     },
     state::Workload,
 };
 
 pub struct PostRenderer<'a> {
     pub kinds: &'a Kinds,
-    /// For objects that name none. Empty if it is not known.
+    /// The namespace of objects that name none, or [`manifest::UNNAMED`]. Helm does not tell a post-renderer.
     pub namespace: &'a str,
+    /// With a key, the checksum is an HMAC.
     pub key: Option<&'a [u8]>,
 }
 
@@ -25,64 +26,126 @@ pub struct Rendered {
     pub warnings: Vec<String>,
 }
 
+/// What the stream holds that bears on a workload's checksum.
 #[derive(Default)]
-struct Namespace {
-    annotations: Annotations,
-    sources: BTreeMap<(SourceKind, String), (Digests, SourceSettings)>,
+struct Inventory {
+    sources: SourceSet<Source>,
+    namespace_annotations: BTreeMap<String, Annotations>,
+}
+
+struct Source {
+    digests: Digests,
+    settings: SourceSettings,
+}
+
+/// A document that waits for its stamps, since its sources may come later in the stream.
+struct PendingDocument<'a> {
+    text: &'a str,
+    line: usize,
+    /// Each workload, after its place within the document.
+    workloads: Vec<(Vec<usize>, Workload)>,
 }
 
 impl PostRenderer<'_> {
     pub fn render(&self, stream: &str) -> Result<Rendered, Error> {
-        let (mut namespaces, mut documents) = (BTreeMap::new(), Vec::new());
-        for document in manifest::documents(stream) {
-            let document = document?;
-            let (text, line, mut workloads) = (document.text, document.line, Vec::new());
-            // Helm 3 keeps hooks from a post-renderer and Helm 4 does not, and both must come to the same.
-            for entry in
-                manifest::entries(document, self.namespace)?.into_iter().filter(|entry| !is_hook(entry))
-            {
-                self.note(&entry, &mut namespaces)?;
-                let workload = entry
-                    .workload(self.kinds)?
-                    .filter(|workload| workload.rollout.replacement.has_lasting_pods());
-                workloads.extend(workload.map(|workload| (entry.items, workload)));
-            }
-            documents.push((text, line, workloads));
-        }
+        let mut inventory = Inventory::default();
+        let documents = self.read(stream, &mut inventory)?;
 
         let mut rendered = Rendered { stream: String::with_capacity(stream.len()), warnings: Vec::new() };
-        for (text, line, workloads) in documents {
-            let stamps = workloads.into_iter().filter_map(|(items, workload)| {
-                let value = checksum(&workload, &namespaces, &mut rendered.warnings)?.to_string();
-                rendered.warnings.extend(futility(&workload).map(|why| format!("{}: {why}", workload.id)));
-                let path = [
-                    &["spec"],
-                    workload.id.kind.template,
-                    &["metadata", "annotations", annotation::RENDERED_CHECKSUM],
-                ]
-                .concat();
-                Some(Stamp { items, path, value })
-            });
-            let stamps: Vec<_> = stamps.collect();
+        for PendingDocument { text, line, workloads } in documents {
+            let mut stamps = Vec::new();
+            for (items, workload) in workloads {
+                let Some(checksum) = inventory.checksum(&workload, &mut rendered.warnings) else { continue };
+                if let Some(reason) = why_no_pod_restarts(&workload) {
+                    rendered.warnings.push(format!("{}: {reason}", workload.id));
+                }
+                let in_template = ["metadata", "annotations", annotation::RENDERED_CHECKSUM];
+                let path = [&["spec"], workload.id.kind.template, &in_template].concat();
+                stamps.push(Stamp { items, path, value: checksum.to_string() });
+            }
             rendered.stream += &manifest::stamp(text, &stamps).map_err(|message| Error { line, message })?;
         }
         Ok(rendered)
     }
 
-    fn note(&self, entry: &Entry, namespaces: &mut BTreeMap<String, Namespace>) -> Result<(), Error> {
-        if let Some(SourceId { kind, namespace, name }) = entry.source_id() {
+    fn read<'a>(
+        &self,
+        stream: &'a str,
+        inventory: &mut Inventory,
+    ) -> Result<Vec<PendingDocument<'a>>, Error> {
+        let mut documents = Vec::new();
+        for document in manifest::documents(stream) {
+            let document = document?;
+            let mut pending =
+                PendingDocument { text: document.text, line: document.line, workloads: Vec::new() };
+            for entry in manifest::entries(document, self.namespace)? {
+                // Helm 3 keeps hooks from a post-renderer and Helm 4 does not, but both must get the same checksum.
+                if is_hook(&entry) {
+                    continue;
+                }
+                inventory.add(&entry, self.key)?;
+                if let Some(workload) = entry.workload(self.kinds)?
+                    && workload.rollout.replacement.has_lasting_pods()
+                {
+                    pending.workloads.push((entry.items, workload));
+                }
+            }
+            documents.push(pending);
+        }
+        Ok(documents)
+    }
+}
+
+impl Inventory {
+    fn add(&mut self, entry: &Entry, key: Option<&[u8]>) -> Result<(), Error> {
+        if let Some(id) = entry.source_id() {
             let body = entry.source_body()?;
-            let digests = body.digests(kind, self.key).map_err(|cause| entry.error(cause))?;
-            namespaces
-                .entry(namespace)
-                .or_default()
-                .sources
-                .insert((kind, name), (digests, dialect::marks(&body.metadata.annotations).0));
+            let digests = body.digests(id.kind, key).map_err(|cause| entry.error(cause))?;
+            let (settings, _) = dialect::marks(&body.metadata.annotations);
+            self.sources.insert(id, Source { digests, settings });
         } else if entry.kind == "Namespace" {
             let metadata = Metadata::deserialize(&entry.value["metadata"]).unwrap_or_default();
-            namespaces.entry(entry.name.clone()).or_default().annotations = metadata.annotations;
+            self.namespace_annotations.insert(entry.name.clone(), metadata.annotations);
         }
         Ok(())
+    }
+
+    /// Returns `None` if the workload has opted out, or reads no source of the stream.
+    fn checksum(&self, workload: &Workload, warnings: &mut Vec<String>) -> Option<Digest> {
+        let id = &workload.id;
+        let inherited = self.namespace_annotations.get(&id.namespace).cloned().unwrap_or_default();
+        // Whoever uses the post-renderer has opted in, so workloads are tracked by default.
+        let policy = dialect::policy(workload, &inherited, true, &[]);
+        warnings.extend(policy.problems.iter().map(|problem| format!("{id}: {problem}")));
+        if policy.auto.is_empty() {
+            return None;
+        }
+
+        let candidates = |source: &SourceRef| self.sources.candidates(&source.resolve(&id.namespace));
+        let settings = |source: &SourceRef| match candidates(source)[..] {
+            [only] => only.settings,
+            _ => SourceSettings::default(),
+        };
+        let mut sums = Vec::new();
+        for (source, filter) in
+            policy.views(&workload.references, || self.sources.names_in(&id.namespace), settings)
+        {
+            if filter == KeyFilter::NONE {
+                continue;
+            }
+            // An extra restart is better than a stale pod, so every source that may be the one counts.
+            let candidates = candidates(&source);
+            if candidates.len() > 1 {
+                warnings.push(format!(
+                    "{id} names no namespace and {source} is in several, so a change to any restarts it; give --namespace"
+                ));
+            }
+            for candidate in candidates {
+                let visible = candidate.digests.iter().filter(|(key, _)| filter.covers(key));
+                sums.push((source.to_string(), Digest::sum(visible.map(|(key, digest)| (key, *digest)))));
+            }
+        }
+        if sums.is_empty() { None } else { Some(Digest::sum(sums)) }
     }
 }
 
@@ -90,54 +153,21 @@ fn is_hook(entry: &Entry) -> bool {
     entry.value["metadata"]["annotations"].get("helm.sh/hook").is_some()
 }
 
-/// Why a changed stamp will not restart its pods.
-fn futility(workload: &Workload) -> Option<&'static str> {
-    let rollout = workload.rollout;
-    match (rollout.replacement, rollout.pause) {
-        (_, Some(PauseReason::Pinned)) => {
-            Some("it names its revision, so change that name along with its sources")
-        }
-        (PodReplacement::Template | PodReplacement::Instantiate, _) => None,
-        _ => Some("a new template does not restart its pods; run freshen restart --release after an upgrade"),
+/// Returns `None` if a changed stamp restarts the workload's pods, as it is meant to.
+fn why_no_pod_restarts(workload: &Workload) -> Option<&'static str> {
+    if workload.rollout.pause == Some(PauseReason::Pinned) {
+        return Some("it names its revision, so change that name along with its sources");
     }
-}
-
-/// None if the workload has opted out, or reads no source of the stream.
-fn checksum(
-    workload: &Workload,
-    namespaces: &BTreeMap<String, Namespace>,
-    warnings: &mut Vec<String>,
-) -> Option<Digest> {
-    let (id, empty) = (&workload.id, Namespace::default());
-    let here = namespaces.get(&id.namespace).unwrap_or(&empty);
-    let policy = dialect::policy(workload, &here.annotations, true, &[]);
-    warnings.extend(policy.problems.iter().map(|problem| format!("{id}: {problem}")));
-    if policy.auto.is_empty() {
+    if matches!(workload.rollout.replacement, PodReplacement::Template | PodReplacement::Instantiate) {
         return None;
     }
-    let find =
-        |namespace: &str, kind, name: &str| namespaces.get(namespace)?.sources.get(&(kind, name.to_owned()));
-    let existing = || here.sources.keys().map(|(kind, name)| (*kind, name.as_str()));
-    let views = policy.views(&workload.references, existing, |source| {
-        find(&id.namespace, source.kind, &source.name).map(|found| found.1).unwrap_or_default()
-    });
-    let sums = views.iter().filter(|(_, view)| **view != KeyFilter::NONE).filter_map(|(source, view)| {
-        let SourceId { kind, namespace, name } = source.resolve(&id.namespace);
-        let Some((digests, _)) = find(&namespace, kind, &name) else {
-            let mut others = namespaces.keys().filter(|other| other.is_empty() != namespace.is_empty());
-            if (namespaces.contains_key("") || namespace.is_empty()) && others.any(|other| find(other, kind, &name).is_some()) {
-                warnings.push(format!("{id}: {source} does not count, as only one of the two names a namespace; give --namespace"));
-            }
-            return None;
-        };
-        Some((source.to_string(), Digest::sum(digests.iter().filter(|(key, _)| view.covers(key)).map(|(key, digest)| (key, *digest)))))
-    });
-    Some(sums.collect::<Vec<_>>()).filter(|sums| !sums.is_empty()).map(Digest::sum)
+    Some("a new template does not restart its pods; run freshen restart --release after an upgrade")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::manifest::UNNAMED;
 
     const WEB: &str = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: web}\nspec:\n  template:\n    spec:\n      containers:\n      \
         - env: [{valueFrom: {secretKeyRef: {name: db, key: a}}}]\n";
@@ -164,6 +194,43 @@ mod tests {
         );
         assert_ne!(stamp("metadata: {name: db}, stringData: {a: z}", WEB, None), plain);
         assert_ne!(stamp("metadata: {name: db}, stringData: {a: x}", WEB, Some(b"key")), plain);
+    }
+
+    fn render_without_namespace(workload: &str, secret_namespaces: &[(&str, &str)]) -> Rendered {
+        let mut stream = workload.to_owned();
+        for (namespace, value) in secret_namespaces {
+            let metadata = format!("{{name: db, namespace: '{namespace}'}}");
+            stream += &format!(
+                "---\n{{apiVersion: v1, kind: Secret, metadata: {metadata}, stringData: {{a: {value}}}}}\n"
+            );
+        }
+        PostRenderer { kinds: &Kinds::default(), namespace: UNNAMED, key: None }.render(&stream).unwrap()
+    }
+
+    #[test]
+    fn where_only_some_objects_name_the_namespace_the_stamp_is_that_of_the_flag() {
+        let in_shop = WEB.replace("{name: web}", "{name: web, namespace: shop}");
+        for (workload, secrets) in [
+            (WEB, &[("shop", "x")][..]),
+            (WEB, &[("", "x"), ("other", "z")]),
+            (&in_shop, &[("", "x")]),
+            (&in_shop, &[("", "x"), ("other", "z")]),
+        ] {
+            let rendered = render_without_namespace(workload, secrets);
+            assert!(rendered.stream.contains("9399340c621ffeb9"), "{}", rendered.stream);
+            assert_eq!(rendered.warnings, [""; 0]);
+        }
+        assert!(!render_without_namespace(&in_shop, &[("other", "x")]).stream.contains("rendered-checksum"));
+    }
+
+    #[test]
+    fn where_several_namespaces_have_the_source_each_counts_and_it_warns() {
+        let render = |first, second| render_without_namespace(WEB, &[("a", first), ("b", second)]);
+        let checksum =
+            |rendered: Rendered| rendered.stream.split_once("checksum: ").unwrap().1[..18].to_owned();
+        assert!(render("p", "q").warnings[0].contains("give --namespace"));
+        assert_ne!(checksum(render("p", "q")), checksum(render("r", "q")));
+        assert_ne!(checksum(render("p", "q")), checksum(render("p", "r")));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! The objects in a document.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeSet, fmt};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -11,12 +11,15 @@ use crate::{
     state::Workload,
 };
 
+/// No real `apiVersion` or `kind` is longer. A list's are copied to each of its items, so they need a bound.
+const MAX_TYPE_BYTES: usize = 320;
+
 /// One object of a manifest. It has no `Debug`, so that it cannot be logged.
 #[derive(Clone)]
 pub struct Entry {
-    /// Where its document begins.
+    /// The line on which its document begins.
     pub line: usize,
-    /// Its place within its document: the positions in the `items` of the lists around it.
+    /// Its place within its document: its position in the `items` of each list around it.
     pub items: Vec<usize>,
     pub api_version: String,
     pub kind: String,
@@ -25,56 +28,76 @@ pub struct Entry {
     pub value: Value,
 }
 
-/// Unpacks lists. An object that names no namespace gets `namespace`.
+/// The objects of a document, with lists unpacked. An object that names no namespace gets `namespace`.
 pub fn entries(document: Document, namespace: &str) -> Result<Vec<Entry>, Error> {
-    let line = document.first_line();
-    let mut found = Vec::new();
-    let mut unread = vec![(Vec::new(), document.value, (String::new(), String::new()))];
-    while let Some((items, mut value, implied)) = unread.pop() {
-        let own = |field: &str, implied: String| value[field].as_str().map_or(implied, str::to_owned);
-        let (api_version, kind) = (own("apiVersion", implied.0), own("kind", implied.1));
-        if value.is_null() {
-            continue;
-        }
-        if kind.is_empty() || api_version.is_empty() {
-            return Err(Error {
-                line,
-                message: "this is not a Kubernetes object: it needs apiVersion and kind".into(),
-            });
-        }
-        match (kind.strip_suffix("List"), value.get_mut("items")) {
-            (Some(of), Some(Value::Array(members))) => {
-                let members = members.drain(..).enumerate().rev();
-                unread.extend(members.map(|(position, member)| {
-                    ([&items[..], &[position]].concat(), member, (api_version.clone(), of.to_owned()))
-                }));
-            }
-            _ => {
-                let metadata = &value["metadata"];
-                let first = |choices: [&str; 2]| {
-                    choices.into_iter().find(|choice| !choice.is_empty()).unwrap_or_default().to_owned()
-                };
-                let name = first([text(&metadata["name"]), text(&metadata["generateName"])]);
-                let namespace = first([text(&metadata["namespace"]), namespace]);
-                found.push(Entry { line, items, api_version, kind, namespace, name, value });
-            }
-        }
-    }
-    Ok(found)
+    let mut unpacker =
+        Unpacker { line: document.first_line(), default_namespace: namespace, found: Vec::new() };
+    unpacker.unpack(document.value, Vec::new(), "", "")?;
+    Ok(unpacker.found)
 }
 
-/// Of an object that is given several times, the last counts, as it would when applied.
-pub fn latest<T>(all: Vec<T>, entry: impl Fn(&T) -> &Entry) -> Vec<T> {
-    let identity = |item: &T| {
-        let Entry { api_version, kind, namespace, name, .. } = entry(item);
-        [api_version.rsplit_once('/').map_or("", |(group, _)| group), kind, namespace, name]
-            .map(str::to_owned)
-    };
-    let last: BTreeMap<_, _> =
-        all.iter().enumerate().map(|(position, item)| (identity(item), position)).collect();
-    let counting =
-        all.into_iter().enumerate().filter(|(position, item)| last.get(&identity(item)) == Some(position));
-    counting.map(|(_, item)| item).collect()
+struct Unpacker<'a> {
+    line: usize,
+    default_namespace: &'a str,
+    found: Vec<Entry>,
+}
+
+impl Unpacker<'_> {
+    /// The items of a typed list, such as a ConfigMapList, may leave their type to be implied by the list's.
+    fn unpack(
+        &mut self,
+        mut value: Value,
+        items: Vec<usize>,
+        implied_api_version: &str,
+        implied_kind: &str,
+    ) -> Result<(), Error> {
+        if value.is_null() {
+            return Ok(());
+        }
+        let api_version = value["apiVersion"].as_str().unwrap_or(implied_api_version).to_owned();
+        let kind = value["kind"].as_str().unwrap_or(implied_kind).to_owned();
+        if [&api_version, &kind].iter().any(|field| field.is_empty() || field.len() > MAX_TYPE_BYTES) {
+            let message = "this is not a Kubernetes object: it needs apiVersion and kind".into();
+            return Err(Error { line: self.line, message });
+        }
+
+        if let Some(item_kind) = kind.strip_suffix("List")
+            && let Some(Value::Array(members)) = value.get_mut("items")
+        {
+            for (position, member) in members.drain(..).enumerate() {
+                self.unpack(member, [&items[..], &[position]].concat(), &api_version, item_kind)?;
+            }
+            return Ok(());
+        }
+
+        let metadata = &value["metadata"];
+        let name = text_or(&metadata["name"], text(&metadata["generateName"]));
+        let namespace = text_or(&metadata["namespace"], self.default_namespace);
+        self.found.push(Entry { line: self.line, items, api_version, kind, namespace, name, value });
+        Ok(())
+    }
+}
+
+fn text_or(value: &Value, default: &str) -> String {
+    match text(value) {
+        "" => default.to_owned(),
+        given => given.to_owned(),
+    }
+}
+
+/// Keeps only the last of an object that is given several times, as applying them in order would.
+pub fn latest<T>(all: Vec<T>, entry_of: impl Fn(&T) -> &Entry) -> Vec<T> {
+    let mut seen = BTreeSet::new();
+    let mut kept = Vec::new();
+    for item in all.into_iter().rev() {
+        let Entry { api_version, kind, namespace, name, .. } = entry_of(&item);
+        let group = api_version.rsplit_once('/').map_or("", |(group, _)| group);
+        if seen.insert([group, kind, namespace, name].map(str::to_owned)) {
+            kept.push(item);
+        }
+    }
+    kept.reverse();
+    kept
 }
 
 impl Entry {
@@ -86,13 +109,17 @@ impl Entry {
         let Some(kind) = self.workload_kind(kinds) else { return Ok(None) };
         let mut object = Object::deserialize(&self.value)
             .map_err(|_| self.error("its metadata has a field of the wrong type"))?;
-        (object.metadata.namespace, object.metadata.name) = (self.namespace.clone(), self.name.clone());
+        object.metadata.namespace = self.namespace.clone();
+        object.metadata.name = self.name.clone();
         Ok(Some(Workload::reduce(kind, &object)))
     }
 
+    /// Returns `None` unless it is a ConfigMap or a Secret.
     pub fn source_id(&self) -> Option<SourceId> {
-        let kind =
-            SourceKind::ALL.into_iter().find(|kind| self.api_version == "v1" && kind.kind() == self.kind)?;
+        if self.api_version != "v1" {
+            return None;
+        }
+        let kind = SourceKind::ALL.into_iter().find(|kind| kind.kind() == self.kind)?;
         Some(SourceId { kind, namespace: self.namespace.clone(), name: self.name.clone() })
     }
 
@@ -102,13 +129,13 @@ impl Entry {
         })
     }
 
-    pub fn error(&self, message: impl std::fmt::Display) -> Error {
+    pub fn error(&self, message: impl fmt::Display) -> Error {
         Error { line: self.line, message: format!("{self}: {message}") }
     }
 }
 
-impl std::fmt::Display for Entry {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.kind.to_ascii_lowercase().escape_debug(), self.name.escape_debug())
     }
 }
@@ -141,7 +168,8 @@ items:
 
     #[test]
     fn what_is_no_object_is_refused() {
-        for stream in ["---\nreplicas: 3\n", "\n- a\n", "\nhello\n"] {
+        let long_kind = format!("\n{{apiVersion: v1, kind: {}List, items: [{{}}]}}", "x".repeat(400));
+        for stream in [&long_kind, "---\nreplicas: 3\n", "\n- a\n", "\nhello\n"] {
             assert_eq!(read(stream).unwrap_err().line, 2, "{stream:?}");
         }
     }

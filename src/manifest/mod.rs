@@ -1,14 +1,26 @@
 //! YAML and JSON streams, as kubectl takes them. No error quotes the input, which may hold Secrets.
+//!
+//! ```text
+//! text ──▶ stream (split, within the limits) ──▶ Document ──▶ Entry, one for each object
+//! ```
 
 mod apply;
 mod entry;
+mod limits;
+mod parse;
+mod repeated;
+mod sources;
 mod stamp;
 mod stream;
+mod syntax;
 
 pub use apply::apply_over;
 pub use entry::{Entry, entries, latest};
+pub use limits::{InputSize, MAX_BYTES, too_many_bytes};
+pub use repeated::{RepeatedKey, repeated_keys};
+pub use sources::{SourceSet, UNNAMED};
 pub use stamp::{Stamp, stamp};
-pub use stream::{MAX_BYTES, documents};
+pub use stream::{Stream, documents};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {message}")]

@@ -3,158 +3,177 @@
 use std::{borrow::Cow, ops::Range};
 
 use serde_json::{Value, json};
-use serde_saphyr::granit_parser::{Event, Parser, Span, StructureStyle};
+use serde_saphyr::granit_parser::StructureStyle;
 
-use super::documents;
+use super::{
+    documents,
+    syntax::{BYTE_ORDER_MARK, Node, Shape},
+};
 
+/// A string to set in one object of a document.
 pub struct Stamp {
-    /// The object's place within the document, as an [`super::Entry`] gives it.
+    /// The object's place within the document, as [`super::Entry::items`] gives it.
     pub items: Vec<usize>,
+    /// The keys that lead from the object to the string. Maps that are missing on the way are added.
     pub path: Vec<&'static str>,
     pub value: String,
 }
 
-struct Node<'a> {
+/// Replaces a range of the document's bytes. An empty range makes it an insertion.
+struct Edit {
     range: Range<usize>,
-    shape: Shape<'a>,
+    text: String,
 }
 
-enum Shape<'a> {
-    Scalar(Cow<'a, str>),
-    Alias,
-    Sequence(Vec<Node<'a>>),
-    /// Keys and values by turns.
-    Mapping(StructureStyle, Vec<Node<'a>>),
+impl Edit {
+    fn insert(position: usize, text: String) -> Edit {
+        Edit { range: position..position, text }
+    }
 }
 
-/// Each result is parsed again, so a splice can never change the meaning of anything else. Where one
-/// would, through an anchor or a merge key, the document is written anew.
+/// Returns the document `text` with the stamps set.
+///
+/// Editing text can have side effects: if the annotations have an anchor, a key added there also appears
+/// wherever their alias is. So the result is parsed again and compared with the wanted value. If it differs,
+/// the document is serialized anew, which keeps its meaning but not its layout.
 pub fn stamp<'a>(text: &'a str, stamps: &[Stamp]) -> Result<Cow<'a, str>, String> {
     if stamps.is_empty() {
         return Ok(text.into());
     }
-    let parse = |text: &str| documents(text).next()?.ok().map(|document| document.value);
-    let before = parse(text).unwrap_or_default();
-    let mut wanted = before.clone();
+    let mut wanted = parse(text).unwrap_or_default();
+    let mut is_changed = false;
     for stamp in stamps {
-        let object = stamp
-            .items
-            .iter()
-            .try_fold(&mut wanted, |list, position| list.get_mut("items")?.get_mut(position));
-        let field = stamp.path.iter().try_fold(object, |map, key| {
-            map.filter(|map| map.is_object() || map.is_null()).map(|map| Some(&mut map[key]))
-        });
-        *field.flatten().ok_or("the pod template's metadata and annotations must be maps")? =
-            stamp.value.as_str().into();
+        let field = field_mut(&mut wanted, stamp)
+            .ok_or("the pod template's metadata and annotations must be maps")?;
+        is_changed |= *field != stamp.value;
+        *field = stamp.value.as_str().into();
     }
-    if wanted == before {
+    if !is_changed {
         return Ok(text.into());
     }
-    let is_right = |text: &String| parse(text).as_ref() == Some(&wanted);
-    let stamped = splice(text, stamps).filter(is_right).or_else(|| rewrite(text, &wanted).filter(is_right));
-    stamped
-        .map(Cow::Owned)
-        .ok_or_else(|| "the document cannot be stamped without changing its meaning".into())
+    if let Some(edited) = edit_in_place(text, stamps)
+        && parse(&edited).as_ref() == Some(&wanted)
+    {
+        return Ok(edited.into());
+    }
+    if let Some(rewritten) = serialize_like(text, &wanted)
+        && parse(&rewritten).as_ref() == Some(&wanted)
+    {
+        return Ok(rewritten.into());
+    }
+    Err("the document cannot be stamped without changing its meaning".into())
 }
 
-fn rewrite(text: &str, value: &Value) -> Option<String> {
-    if text.trim_start().starts_with('{') {
+fn parse(text: &str) -> Option<Value> {
+    Some(documents(text).next()?.ok()?.value)
+}
+
+/// The field that the stamp sets. Returns `None` if something on its path is neither a map nor null.
+fn field_mut<'a>(document: &'a mut Value, stamp: &Stamp) -> Option<&'a mut Value> {
+    let mut value = document;
+    for &position in &stamp.items {
+        value = value.get_mut("items")?.get_mut(position)?;
+    }
+    for &key in &stamp.path {
+        if !value.is_object() && !value.is_null() {
+            return None;
+        }
+        value = &mut value[key];
+    }
+    Some(value)
+}
+
+/// Serializes `value` in the format of `original`, and keeps its separator and leading comments.
+fn serialize_like(original: &str, value: &Value) -> Option<String> {
+    if original.trim_start().starts_with('{') {
         return Some(format!("{value:#}\n"));
     }
-    let is_preamble = |line: &&str| {
-        line.trim().is_empty()
-            || line.starts_with(['#', '%'])
-            || line
-                .strip_prefix("---")
-                .is_some_and(|rest| rest.trim().is_empty() || rest.trim().starts_with('#'))
-    };
-    Some(
-        text.split_inclusive('\n').take_while(is_preamble).collect::<String>()
-            + &serde_saphyr::to_string(value).ok()?,
-    )
+    let preamble: String = original.split_inclusive('\n').take_while(|line| is_preamble(line)).collect();
+    Some(preamble + &serde_saphyr::to_string(value).ok()?)
 }
 
-fn splice(whole: &str, stamps: &[Stamp]) -> Option<String> {
-    let text = whole.trim_start_matches('\u{feff}');
-    let mut events = Parser::new_from_str(text).map_while(Result::ok);
-    let root = node(&mut events)?;
-    let mut edits = stamps.iter().map(|stamp| edit(text, &root, stamp)).collect::<Option<Vec<_>>>()?;
-    edits.sort_by_key(|(range, _)| range.start);
-    let (mut result, mut done) = (whole[..whole.len() - text.len()].to_owned(), 0);
-    for (range, new) in edits {
-        result.extend([text.get(done..range.start)?, &new]);
-        done = range.end;
-    }
-    Some(result + text.get(done..)?)
-}
-
-/// None at the end of a collection. The depth was limited when the document was first parsed.
-fn node<'a>(events: &mut dyn Iterator<Item = (Event<'a>, Span)>) -> Option<Node<'a>> {
-    loop {
-        let (event, span) = events.next()?;
-        let shape = match event {
-            Event::Scalar(text, ..) => Shape::Scalar(text),
-            Event::Alias(_) => Shape::Alias,
-            Event::SequenceStart(..) => Shape::Sequence(std::iter::from_fn(|| node(events)).collect()),
-            Event::MappingStart(style, ..) => {
-                Shape::Mapping(style, std::iter::from_fn(|| node(events)).collect())
-            }
-            Event::SequenceEnd | Event::MappingEnd => return None,
-            _ => continue,
-        };
-        return Some(Node { range: span.byte_range().unwrap_or_default(), shape });
+fn is_preamble(line: &str) -> bool {
+    match line.strip_prefix("---") {
+        Some(rest) => rest.trim().is_empty() || rest.trim().starts_with('#'),
+        None => line.trim().is_empty() || line.starts_with(['#', '%']),
     }
 }
 
-impl<'a> Node<'a> {
-    fn entry(&self, key: &str) -> Option<(&Node<'a>, &Node<'a>)> {
-        let Shape::Mapping(_, nodes) = &self.shape else { return None };
-        let pair = nodes
-            .chunks_exact(2)
-            .rfind(|pair| matches!(&pair[0].shape, Shape::Scalar(text) if text == key))?;
-        Some((&pair[0], &pair[1]))
+fn edit_in_place(document: &str, stamps: &[Stamp]) -> Option<String> {
+    let text = document.trim_start_matches(BYTE_ORDER_MARK);
+    let root = Node::parse(text)?;
+    let mut edits = stamps.iter().map(|stamp| plan_edit(text, &root, stamp)).collect::<Option<Vec<_>>>()?;
+    edits.sort_by_key(|edit| edit.range.start);
+
+    let byte_order_mark = &document[..document.len() - text.len()];
+    let mut result = byte_order_mark.to_owned();
+    let mut copied = 0;
+    for edit in edits {
+        result += text.get(copied..edit.range.start)?;
+        result += &edit.text;
+        copied = edit.range.end;
+    }
+    Some(result + text.get(copied..)?)
+}
+
+fn plan_edit(text: &str, root: &Node, stamp: &Stamp) -> Option<Edit> {
+    let mut node = root;
+    for &position in &stamp.items {
+        let Shape::Sequence(members) = &node.entry("items")?.1.shape else { return None };
+        node = members.get(position)?;
+    }
+
+    // Follow the path as far as the document has it. What remains of it has to be added at `node`.
+    let mut missing = &stamp.path[..];
+    let mut key_of_node = None;
+    while let [next, rest @ ..] = missing
+        && let Some((key, value)) = node.entry(next)
+    {
+        missing = rest;
+        key_of_node = Some(key);
+        node = value;
+    }
+
+    // JSON is also YAML's flow style, so one spelling serves both formats.
+    let as_json = missing.iter().rfold(json!(stamp.value), |inner, key| json!({*key: inner})).to_string();
+    let without_braces = as_json.get(1..as_json.len() - 1)?;
+    let written = text.get(node.range.clone());
+    match &node.shape {
+        Shape::Mapping(StructureStyle::Block, entries) => {
+            let (first_key, _) = entries.first()?;
+            insert_lines_above(text, first_key, missing, &stamp.value)
+        }
+        Shape::Mapping(_, entries) => {
+            let brace = node.range.start + text.get(node.range.start..)?.find('{')?;
+            let comma = if entries.is_empty() { "" } else { ", " };
+            Some(Edit::insert(brace + 1, format!("{without_braces}{comma}")))
+        }
+        // `annotations: *shared` becomes a map that merges the alias, so that the shared map stays as it is.
+        Shape::Alias(_) => {
+            Some(Edit { range: node.range.clone(), text: format!("{{<<: {} , {without_braces}}}", written?) })
+        }
+        // `annotations:` with nothing after it has no text to replace, so the map goes after the colon.
+        Shape::Scalar(_) if !missing.is_empty() && !matches!(written?, "null" | "Null" | "NULL" | "~") => {
+            let after_key = key_of_node?.range.end;
+            let colon = after_key + text.get(after_key..)?.find(':')?;
+            Some(Edit::insert(colon + 1, format!(" {as_json}")))
+        }
+        // This is an earlier stamp, or a null that is spelt out.
+        Shape::Scalar(_) | Shape::Sequence(_) => Some(Edit { range: node.range.clone(), text: as_json }),
     }
 }
 
-fn edit(text: &str, root: &Node, stamp: &Stamp) -> Option<(Range<usize>, String)> {
-    let mut at = stamp.items.iter().try_fold(root, |list, position| match &list.entry("items")?.1.shape {
-        Shape::Sequence(members) => members.get(*position),
-        _ => None,
-    })?;
-    let (mut rest, mut key) = (&stamp.path[..], None);
-    while let Some((found, value)) = rest.first().and_then(|next| at.entry(next)) {
-        (rest, key, at) = (&rest[1..], Some(found), value);
+/// Adds nested `keys` to a block mapping, with the indentation and line ending of its first key.
+fn insert_lines_above(text: &str, first_key: &Node, keys: &[&str], value: &str) -> Option<Edit> {
+    let line_start = text.get(..first_key.range.start)?.rfind('\n')? + 1;
+    let (above, line) = text.split_at(line_start);
+    let indent = line.len() - line.trim_start_matches(' ').len();
+    let newline = if above.ends_with("\r\n") { "\r\n" } else { "\n" };
+    let mut lines = Vec::new();
+    for (depth, key) in keys.iter().enumerate() {
+        lines.push(format!("{}{key}:", " ".repeat(indent + 2 * depth)));
     }
-    let flow = rest.iter().rfold(json!(stamp.value), |inner, key| json!({*key: inner})).to_string();
-    let inside = flow.get(1..flow.len() - 1)?;
-    let insert = |position: usize, new: String| Some((position..position, new));
-    match &at.shape {
-        Shape::Mapping(StructureStyle::Block, nodes) => {
-            let line = text.get(..nodes.first()?.range.start)?.rfind('\n')? + 1;
-            let indent = text[line..].len() - text[line..].trim_start_matches(' ').len();
-            let newline = if text[..line].ends_with("\r\n") { "\r\n" } else { "\n" };
-            let lines: Vec<_> = rest
-                .iter()
-                .enumerate()
-                .map(|(depth, key)| format!("{}{key}:", " ".repeat(indent + 2 * depth)))
-                .collect();
-            insert(line, format!("{} \"{}\"{newline}", lines.join(newline), stamp.value))
-        }
-        Shape::Mapping(_, nodes) => {
-            let brace = at.range.start + text.get(at.range.start..)?.find('{')?;
-            insert(brace + 1, format!("{inside}{}", if nodes.is_empty() { "" } else { ", " }))
-        }
-        Shape::Alias => {
-            Some((at.range.clone(), format!("{{<<: {} , {inside}}}", text.get(at.range.clone())?)))
-        }
-        Shape::Scalar(_)
-            if !rest.is_empty() && !matches!(text.get(at.range.clone())?, "null" | "Null" | "NULL" | "~") =>
-        {
-            let after_key = key?.range.end;
-            insert(after_key + text.get(after_key..)?.find(':')? + 1, format!(" {flow}"))
-        }
-        _ => Some((at.range.clone(), flow)),
-    }
+    Some(Edit::insert(line_start, format!("{} \"{value}\"{newline}", lines.join(newline))))
 }
 
 #[cfg(test)]

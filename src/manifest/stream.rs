@@ -1,169 +1,120 @@
-//! Splits a stream into documents, and parses each.
-
-use std::ops::Range;
+//! Splits a stream into documents.
 
 use serde_json::Value;
-use serde_saphyr::{
-    DuplicateKeyPolicy, Options,
-    granit_parser::{Event, Parser, ScalarStyle},
+
+use super::{
+    Error,
+    limits::{self, InputSize, JsonSize},
+    parse::{self, Format},
+    syntax::BYTE_ORDER_MARK,
 };
-
-use super::Error;
-
-/// Of one stream. The largest public charts render to a few megabytes.
-pub const MAX_BYTES: usize = 128 << 20;
-const MOST_DEPTH: usize = 64;
-/// In one document, counting what its aliases stand for.
-const MOST_NODES: usize = 2_000_000;
 
 pub struct Document<'a> {
     pub text: &'a str,
-    /// The line on which `text` begins.
+    /// The line of the stream on which `text` begins.
     pub line: usize,
-    /// Null if it is empty.
+    /// This is null for an empty document.
     pub value: Value,
 }
 
 impl Document<'_> {
-    /// The first line that is no comment, blank or separator.
+    /// The first line that is not a comment, a blank or a separator.
     pub fn first_line(&self) -> usize {
         let is_filler = |line: &&str| {
-            let content = line.trim_start_matches(['\u{feff}', '-']).trim();
+            let content = line.trim_start_matches([BYTE_ORDER_MARK, '-']).trim();
             content.is_empty() || content.starts_with('#')
         };
         self.line + self.text.lines().take_while(is_filler).count()
     }
+}
 
-    /// The first key that a mapping has twice, of which only the last counts.
-    pub fn repeated_key(&self) -> Option<String> {
-        match load(self.text, DuplicateKeyPolicy::Error) {
-            Err(serde_saphyr::Error::DuplicateMappingKey { key, .. }) => key,
-            _ => None,
+/// The documents of a stream that is a command's whole input.
+pub fn documents(text: &str) -> Box<dyn Iterator<Item = Result<Document<'_>, Error>> + '_> {
+    match Stream::measure(text, &mut InputSize::default()) {
+        Ok(stream) => Box::new(stream.documents()),
+        Err(error) => Box::new(std::iter::once(Err(error))),
+    }
+}
+
+/// A stream that is within the limits, and so is safe to parse.
+pub struct Stream<'a> {
+    format: Format,
+    /// The text of each document. Together they are the whole stream, byte for byte.
+    texts: Vec<&'a str>,
+}
+
+impl<'a> Stream<'a> {
+    /// Adds the stream to `size`, and fails if that passes a limit.
+    pub fn measure(text: &'a str, size: &mut InputSize) -> Result<Stream<'a>, Error> {
+        if text.trim_start().starts_with('{') {
+            // YAML may begin with a brace too, so nothing is counted until the stream has proved to be JSON.
+            let mut size_as_json = *size;
+            if let Some(texts) = split_json(text, &mut size_as_json)? {
+                *size = size_as_json;
+                return Ok(Stream { format: Format::Json, texts });
+            }
         }
+        Ok(Stream { format: Format::Yaml, texts: split_yaml(text, size)? })
     }
-}
 
-/// Parses one document at a time, so that a long stream is never held as a whole tree.
-pub fn documents(stream: &str) -> impl Iterator<Item = Result<Document<'_>, Error>> {
-    let mut line = 1;
-    let ranges = json_ranges(stream).map_or_else(|| (yaml_ranges(stream), false), |ranges| (ranges, true));
-    let (ranges, json) = ranges;
-    ranges.into_iter().map(move |range| {
-        let (text, first) = (&stream[range], line);
-        line += text.matches('\n').count();
-        let value = if json { parse_json(text) } else { parse_yaml(text) };
-        let value =
-            value.map_err(|Error { line, message }| Error { line: first + line.max(1) - 1, message })?;
-        Ok(Document { text, line: first, value })
-    })
-}
-
-/// JSON objects may follow one another with nothing between them, which YAML does not allow.
-fn json_ranges(stream: &str) -> Option<Vec<Range<usize>>> {
-    stream.trim_start().starts_with('{').then_some(())?;
-    let mut values = serde_json::Deserializer::from_str(stream).into_iter::<serde::de::IgnoredAny>();
-    let mut starts = vec![0];
-    while values.next().transpose().ok()?.is_some() {
-        starts.push(values.byte_offset());
-    }
-    starts.pop();
-    Some(between(&starts, stream.len()))
-}
-
-fn yaml_ranges(stream: &str) -> Vec<Range<usize>> {
-    let separators = stream.match_indices("\n---").map(|(newline, _)| newline + 1);
-    let separators =
-        separators.filter(|start| stream[start + 3..].chars().next().is_none_or(char::is_whitespace));
-    // A directive such as %YAML belongs to the document after it.
-    let follows_directive =
-        |start: &usize| stream[..*start].lines().next_back().is_some_and(|line| line.starts_with('%'));
-    let starts: Vec<_> =
-        [0].into_iter().chain(separators.filter(|start| !follows_directive(start))).collect();
-    between(&starts, stream.len())
-}
-
-fn between(starts: &[usize], end: usize) -> Vec<Range<usize>> {
-    starts.iter().zip(starts.iter().skip(1).chain([&end])).map(|(start, end)| *start..*end).collect()
-}
-
-fn parse_json(text: &str) -> Result<Value, Error> {
-    serde_json::from_str(text)
-        .map_err(|error| Error { line: error.line(), message: "invalid or too deeply nested JSON".into() })
-}
-
-fn options(duplicate_keys: DuplicateKeyPolicy) -> Options {
-    serde_saphyr::options! {
-        duplicate_keys: duplicate_keys,
-        legacy_octal_numbers: true,
-        with_snippet: false,
-        budget: serde_saphyr::budget! {
-            max_depth: MOST_DEPTH,
-            max_nodes: MOST_NODES,
-            max_events: 2 * MOST_NODES,
-            max_total_scalar_bytes: MAX_BYTES,
-            enforce_alias_anchor_ratio: false,
-        },
-    }
-}
-
-fn load(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Value>, serde_saphyr::Error> {
-    let load = |text: &str| serde_saphyr::from_multiple_with_options(text, options(duplicate_keys));
-    match load(text) {
-        Err(serde_saphyr::Error::NonFiniteFloat { .. }) => load(&quote_overflows(text)),
-        loaded => loaded,
-    }
-}
-
-/// To kubectl and Helm, a number too large for a float is text. One commit hash in 100 looks like
-/// that, as 12e4567 does.
-fn quote_overflows(text: &str) -> String {
-    let text = text.trim_start_matches('\u{feff}');
-    let overflows = |scalar: &str| scalar.parse().is_ok_and(f64::is_infinite);
-    let ranges = Parser::new_from_str(text).map_while(Result::ok).filter_map(|(event, span)| match event {
-        Event::Scalar(scalar, ScalarStyle::Plain, ..) if overflows(&scalar) => span.byte_range(),
-        _ => None,
-    });
-    let cuts: Vec<_> = [0].into_iter().chain(ranges.flat_map(|range| [range.start, range.end])).collect();
-    let pieces: Vec<_> = between(&cuts, text.len()).into_iter().filter_map(|piece| text.get(piece)).collect();
-    pieces.join("'")
-}
-
-fn parse_yaml(text: &str) -> Result<Value, Error> {
-    use serde_saphyr::Error as Yaml;
-    let values = load(text, DuplicateKeyPolicy::LastWins).map_err(|error| {
-        let message = match &error {
-            Yaml::Budget { .. }
-            | Yaml::AliasError { .. }
-            | Yaml::AliasReplayLimitExceeded { .. }
-            | Yaml::AliasReplayStackDepthExceeded { .. } => {
-                format!("a document may have {MOST_NODES} values, aliases expanded, nested {MOST_DEPTH} deep")
+    /// Parses one document at a time, so that a caller need not hold them all.
+    pub fn documents(self) -> impl Iterator<Item = Result<Document<'a>, Error>> {
+        let mut next_line = 1;
+        self.texts.into_iter().map(move |text| {
+            let line = next_line;
+            next_line += text.matches('\n').count();
+            match parse::document(text, self.format) {
+                Ok(value) => Ok(Document { text, line, value }),
+                Err(error) => Err(Error { line: line + error.line.max(1) - 1, ..error }),
             }
-            Yaml::UnknownAnchor { .. } => {
-                "an alias has no anchor in its document; quote a value that begins with *".into()
-            }
-            _ if text.contains("{{") && !text.contains("# Source:") => {
-                "invalid YAML; if this is a template, render it first".into()
-            }
-            // The parser's messages are fixed, but for a character or name that some put in quotes.
-            Yaml::ExternalMessage { msg, .. } => format!(
-                "invalid YAML: {}",
-                msg.split(['`', '"', '\'']).next().unwrap_or_default().trim_end_matches([' ', ':', ','])
-            ),
-            _ => "invalid YAML".into(),
+        })
+    }
+}
+
+/// Returns `None` if the stream is not JSON. JSON objects may follow one another with nothing between them.
+fn split_json<'a>(stream: &'a str, size: &mut InputSize) -> Result<Option<Vec<&'a str>>, Error> {
+    let mut values = serde_json::Deserializer::from_str(stream).into_iter::<JsonSize>();
+    let mut texts = Vec::new();
+    let mut start = 0;
+    while let Some(measured) = values.next() {
+        let measured = match measured {
+            Ok(measured) => measured,
+            Err(error) if error.is_data() => return Err(error_at(stream, start, limits::too_many_nodes())),
+            Err(_) => return Ok(None),
         };
-        Error {
-            line: error.location().and_then(|location| location.line().try_into().ok()).unwrap_or(1),
-            message,
-        }
-    })?;
-    let mut values = values.into_iter();
-    match (values.next(), values.next()) {
-        (value, None) => Ok(value.unwrap_or_default()),
-        _ => Err(Error {
-            line: 1,
-            message: "documents must be separated by a line that holds only ---".into(),
-        }),
+        let is_last = stream[values.byte_offset()..].trim_ascii_start().is_empty();
+        let end = if is_last { stream.len() } else { values.byte_offset() };
+        size.add_json(&stream[start..end], measured).map_err(|message| error_at(stream, start, message))?;
+        texts.push(&stream[start..end]);
+        start = end;
     }
+    Ok(Some(texts))
+}
+
+fn split_yaml<'a>(stream: &'a str, size: &mut InputSize) -> Result<Vec<&'a str>, Error> {
+    let dashes = stream.match_indices("\n---").map(|(newline, _)| newline + 1);
+    let separators = dashes.filter(|&position| begins_document(stream, position));
+    let mut texts = Vec::new();
+    let mut start = 0;
+    for end in separators.chain([stream.len()]) {
+        size.add_yaml(&stream[start..end]).map_err(|message| error_at(stream, start, message))?;
+        texts.push(&stream[start..end]);
+        start = end;
+    }
+    Ok(texts)
+}
+
+/// Whether the `---` at `position` is the start of a document.
+fn begins_document(stream: &str, position: usize) -> bool {
+    let (before, from_dashes) = stream.split_at(position);
+    let is_separator = from_dashes["---".len()..].chars().next().is_none_or(char::is_whitespace);
+    // A directive such as %YAML belongs to the document after it, which has therefore begun already.
+    let follows_directive = before.lines().next_back().is_some_and(|line| line.starts_with('%'));
+    is_separator && !follows_directive
+}
+
+fn error_at(stream: &str, position: usize, message: String) -> Error {
+    Error { line: 1 + stream[..position].matches('\n').count(), message }
 }
 
 #[cfg(test)]
@@ -219,6 +170,13 @@ mod tests {
             let error = values(&format!("a: 1\n---\na:\n{bad}\n")).unwrap_err();
             assert!(error.line == 4 && !error.message.contains("hunter2"), "{bad}: {error}");
         }
+    }
+
+    #[test]
+    fn a_lone_dash_in_brackets_is_refused_with_its_fix() {
+        let error = values("a: 1\nargs: [-f, -]\n").unwrap_err();
+        assert!(error.line == 2 && error.message.contains("write \"-\""), "{error}");
+        assert_eq!(values("args: [-f, \"-\"]"), Ok(vec![json!({"args": ["-f", "-"]})]));
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use insta::assert_snapshot;
 
+use crate::files::{HOSTILE_NAME, assert_is_plain_text};
 use crate::support::*;
 use crate::{APP, WEB, app, running_web, running_web_with, web};
 
@@ -109,6 +110,8 @@ fn plan_names_the_workloads_and_keys_and_writes_nothing() {
     let apply = |source: Object| t.kubectl(&["apply", "-f", &t.manifest([source])]).success();
     apply(configmap("app", &[("LEVEL", "1"), ("PORT", "80"), ("OLD", "1")]));
     t.edit(APP, "BY_HAND", "1");
+    // The patch takes the key from kubectl in the managed fields, and the next apply deletes it all the same.
+    t.kubectl(&["patch", APP, "-p", r#"{"data": {"OLD": "2"}}"#]).success();
     apply(secret("db", &[("PASSWORD", "hunter2")]));
     t.deploy(web());
     t.deploy(deployment("api").auto().env(APP, "PORT").env_from("secret/db"));
@@ -126,6 +129,9 @@ fn plan_names_the_workloads_and_keys_and_writes_nothing() {
     assert!(!plan("hunter2").contains("api"));
     assert_snapshot!("plan", plan("other"));
     assert!(proxy.writes().is_empty());
+
+    apply(configmap("app", &[("LEVEL", "2"), ("PORT", "80")]));
+    assert_eq!(t.get(APP)["data"], json!({"LEVEL": "2", "PORT": "80", "BY_HAND": "1"}));
 }
 
 #[test]
@@ -211,4 +217,36 @@ fn explain_names_a_misspelt_opt_in() {
     let t = Scope::new();
     t.create(deployment("web").annotation("freshen.dev/atuo", "true"));
     assert!(t.freshen(&["explain", WEB]).success().contains("write freshen.dev/auto"));
+}
+
+#[test]
+fn no_control_character_from_the_cluster_is_printed() {
+    let t = Scope::new();
+    t.create(deployment("web").auto().mount(&format!("configmap/{HOSTILE_NAME}"), &[]));
+    for arguments in [
+        &["wait", "--timeout", "0s"][..],
+        &["status", "-o", "wide"],
+        &["status", "-o", "yaml"],
+        &["explain", WEB],
+        &["explain", WEB, "-o", "json"],
+        &["sources"],
+        &["check"],
+    ] {
+        let output = t.freshen(arguments);
+        assert_is_plain_text(&(output.stdout + &output.stderr));
+    }
+}
+
+#[test]
+fn check_names_a_cronjob_that_reloader_used_to_rerun() {
+    let t = Scope::new();
+    let spec =
+        json!({"schedule": "0 0 1 1 *", "jobTemplate": {"spec": job("report").env_from(APP).0["spec"]}});
+    let metadata = json!({"name": "report", "annotations": {"reloader.stakater.com/auto": "true"}});
+    t.create(json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": metadata, "spec": spec}));
+    let output = t.freshen(&["check"]);
+    assert!(
+        output.code == Some(1) && output.stdout.contains("add freshen.dev/strategy: rerun"),
+        "{output:?}"
+    );
 }
