@@ -8,7 +8,7 @@ use super::{
     Failure, Outcome,
     connection::{self, ClusterArgs},
     exit,
-    output::{Table, print_document, print_table, say, warn},
+    output::{DetailedError, Table, print_document, print_table, say, warn},
     usage,
 };
 use crate::{
@@ -33,11 +33,11 @@ pub struct Args {
     selector: Option<String>,
 
     /// The name of the new release
-    #[arg(long, group = "release", value_name = "RELEASE", value_parser = release)]
+    #[arg(long, group = "release", value_name = "RELEASE", value_parser = release_name)]
     name: Option<String>,
 
     /// Add to this release and to its chart, keeping its values
-    #[arg(long, group = "release", requires = "chart", value_name = "RELEASE", value_parser = release)]
+    #[arg(long, group = "release", requires = "chart", value_name = "RELEASE", value_parser = release_name)]
     into: Option<String>,
 
     /// Where the new chart goes [default: ./RELEASE]
@@ -85,17 +85,21 @@ pub struct Args {
     helm: PathBuf,
 }
 
-fn release(text: &str) -> Result<String, &'static str> {
-    let is_valid = text.len() <= 53 && text.split('.').all(|part| part.trim_matches('-') == part);
-    connection::name(text).ok().filter(|_| is_valid).ok_or(
-        "a release's name has up to 53 lower-case letters, digits, '-' and '.', with a letter or digit at each end",
-    )
+fn release_name(text: &str) -> Result<String, &'static str> {
+    let has_dash_at_an_end = text.split('.').any(|part| part.starts_with('-') || part.ends_with('-'));
+    if text.len() > 53 || has_dash_at_an_end || connection::name(text).is_err() {
+        return Err(
+            "a release's name has up to 53 lower-case letters, digits, '-' and '.', with a letter or digit at each end",
+        );
+    }
+    Ok(text.to_owned())
 }
 
 impl Args {
     pub async fn run(self, flags: &ClusterArgs) -> Outcome {
         let request = self.request(flags)?;
-        let (release, chart) = (request.release.clone(), request.chart.display().to_string());
+        let release = request.release.clone();
+        let chart = request.chart.display().to_string();
         let cluster = flags.open().await?;
         let connection =
             Connection { namespace: Some(cluster.default_namespace().into()), ..flags.connection() };
@@ -105,12 +109,14 @@ impl Args {
 
         show(&plan, self.debug)?;
         if !plan.findings.problems.is_empty() {
-            plan.findings.problems.iter().for_each(|problem| say(format_args!("error: {problem}")));
+            for problem in &plan.findings.problems {
+                say(format_args!("error: {problem}"));
+            }
             say("Nothing was written.");
             return exit(false);
         }
         let protected =
-            join_truncated(plan.steps.iter().filter(|step| step.protect).map(|step| &step.address));
+            join_truncated(plan.steps.iter().filter(|step| step.needs_keep_policy).map(|step| &step.address));
         if !protected.is_empty() {
             say(format_args!(
                 "helm.sh/resource-policy: keep goes on {protected}, so that helm rollback deletes nothing adopted."
@@ -123,29 +129,33 @@ impl Args {
             say(format_args!("Dry run: release {release} can be made from {chart}. Nothing was written."));
             return exit(true);
         }
-        plan.execute(&cluster).await.map_err(|error| {
-            format!("{error}\nThe objects still run. Mend the cause, and run the same command to finish.")
+        plan.execute(&cluster).await.map_err(|error| DetailedError {
+            summary: error.to_string(),
+            details: vec![
+                "The objects still run. Mend the cause, and run the same command to finish.".into(),
+            ],
         })?;
-        match plan.is_finished {
-            true => say(format_args!("Release {release} has all of this already.")),
-            false => say(format_args!(
-                "Release {release} is at revision {}; its chart is {chart}.",
-                plan.revision()
-            )),
+        if plan.is_finished {
+            say(format_args!("Release {release} has all of this already."));
+        } else {
+            say(format_args!("Release {release} is at revision {}; its chart is {chart}.", plan.revision()));
         }
         exit(true)
     }
 
     fn request(&self, flags: &ClusterArgs) -> Result<Request, Failure> {
-        let words =
-            self.targets.iter().flat_map(|list| list.split([',', ' '])).filter(|word| !word.is_empty());
-        let targets =
-            words.map(|word| word.parse().map_err(|advice| usage(format_args!("{word}: {advice}"))));
-        let targets = targets.collect::<Result<Vec<_>, _>>()?;
-        let mode = match (&self.into, &self.chart) {
-            (Some(_), _) => Mode::Into,
-            (None, Some(_)) => Mode::ExistingChart,
-            (None, None) => Mode::NewChart,
+        let mut targets = Vec::new();
+        for word in
+            self.targets.iter().flat_map(|list| list.split([',', ' '])).filter(|word| !word.is_empty())
+        {
+            targets.push(word.parse().map_err(|advice| usage(format_args!("{word}: {advice}")))?);
+        }
+        let mode = if self.into.is_some() {
+            Mode::Into
+        } else if self.chart.is_some() {
+            Mode::ExistingChart
+        } else {
+            Mode::NewChart
         };
         if self.selector.as_ref().is_some_and(|selector| selector.trim().is_empty()) {
             return Err(usage(super::selection::BLANK_SELECTOR));
@@ -157,12 +167,10 @@ impl Args {
             return Err(usage("Helm reads the values more than once, so -f needs a file"));
         }
         let release = self.into.clone().or(self.name.clone()).unwrap_or_default();
+        let chart =
+            self.chart.clone().or(self.output.clone()).unwrap_or_else(|| format!("./{release}").into());
         Ok(Request {
-            chart: self
-                .chart
-                .clone()
-                .or(self.output.clone())
-                .unwrap_or_else(|| format!("./{release}").into()),
+            chart,
             release,
             mode,
             targets,
@@ -186,7 +194,9 @@ fn show(plan: &Plan, with_manifests: bool) -> std::io::Result<()> {
         };
         let mut changes = step.changes();
         table.row("", &[step.address.to_string(), action.into(), changes.next().unwrap_or_default()]);
-        changes.for_each(|change| table.row("", &[" ", " ", &change]));
+        for change in changes {
+            table.row("", &[" ", " ", &change]);
+        }
     }
     for (object, reason) in &plan.findings.left_out {
         table.row("", &[object, "leave out", reason]);
@@ -194,9 +204,13 @@ fn show(plan: &Plan, with_manifests: bool) -> std::io::Result<()> {
     if !plan.steps.is_empty() || !plan.findings.left_out.is_empty() {
         print_table(&table.finish())?;
     }
-    for step in plan.steps.iter().filter(|_| with_manifests) {
-        print_document(&format!("---\n{}", step.manifest()))?;
+    if with_manifests {
+        for step in &plan.steps {
+            print_document(&format!("---\n{}", step.manifest()))?;
+        }
     }
-    plan.findings.warnings.iter().for_each(warn);
+    for warning in &plan.findings.warnings {
+        warn(warning);
+    }
     Ok(())
 }

@@ -135,6 +135,53 @@ fn every_problem_is_listed_before_anything_is_written() {
     assert_refused(&adopt(&t, 4, &format!("secret:db --name shop -o {}", new_path(&t))), &["--into"]);
 }
 
+/// Text that gzip cannot shrink by more than a quarter, as with certificates or an archive.
+fn incompressible(seed: u8, bytes: usize) -> String {
+    use base64::{Engine, engine::general_purpose::STANDARD};
+    use sha2::{Digest, Sha256};
+    let blocks = (0..bytes * 3 / 4 / 32).flat_map(|block| Sha256::digest(format!("{seed} {block}")));
+    STANDARD.encode(blocks.collect::<Vec<u8>>())
+}
+
+#[test]
+fn a_release_that_helm_could_not_store_is_refused_before_anything_is_written() {
+    let t = Scope::new();
+    for seed in 0..3 {
+        t.create(configmap(&format!("large-{seed}"), &[("data", &incompressible(seed, 200_000))]));
+    }
+    let (chart, before) = (new_path(&t), t.list("configmap"));
+    let line = format!("cm:large-0,cm:large-1,cm:large-2 --name shop -o {chart}");
+    assert_refused(&adopt(&t, 4, &format!("{line} --dry-run")), &["the release is too large"]);
+    assert_refused(&adopt(&t, 4, &line), &["the release is too large"]);
+    let large = |all: &[Value]| {
+        all.iter().filter(|object| object["data"]["data"].is_string()).cloned().collect::<Vec<_>>()
+    };
+    assert!(large(&t.list("configmap")) == large(&before) && !Path::new(&chart).exists());
+
+    // Two of them fit, and then leave no room for the third.
+    adopt(&t, 4, &format!("cm:large-0,cm:large-1 --name shop -o {chart}")).success();
+    for helm in [3, 4] {
+        let output = adopt(&t, helm, &format!("cm:large-2 --into shop --chart {chart} --dry-run"));
+        assert_refused(&output, &["the release is too large"]);
+    }
+}
+
+#[test]
+fn a_quota_that_leaves_no_room_for_helms_record_stops_the_dry_run() {
+    let t = Scope::new();
+    t.create(configmap("app", &[]));
+    let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "none"}, "spec": {"hard": {"secrets": "0"}}});
+    t.kubectl(&["create", "-f", &t.manifest([quota])]).success();
+    let status = r#"{"status": {"hard": {"secrets": "0"}, "used": {"secrets": "0"}}}"#;
+    t.kubectl(&["patch", "resourcequota/none", "--subresource=status", "--type=merge", "-p", status])
+        .success();
+    wait_until("the quota to refuse a Secret", || {
+        t.kubectl(&["create", "secret", "generic", "probe", "--dry-run=server"]).code == Some(1)
+    });
+    let output = adopt(&t, 4, &format!("cm:app --name shop -o {} --dry-run", new_path(&t)));
+    assert_refused(&output, &["Helm could not store the release", "quota"]);
+}
+
 #[test]
 fn the_same_command_finishes_an_adoption_that_was_killed() {
     for helm in [3, 4] {

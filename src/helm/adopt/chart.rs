@@ -17,19 +17,19 @@ use crate::model::truncate;
 
 pub struct File {
     pub path: PathBuf,
-    content: String,
+    pub content: String,
     pub is_secret: bool,
 }
 
 impl File {
     pub fn chart_yaml(chart: &Path, release: &str) -> File {
         let description = "Adopted from running objects by freshen";
-        let about =
+        let metadata =
             json!({"apiVersion": "v2", "name": release, "description": description, "version": "0.1.0"});
-        File { path: chart.join("Chart.yaml"), content: yaml::document(&about), is_secret: false }
+        File { path: chart.join("Chart.yaml"), content: yaml::document(&metadata), is_secret: false }
     }
 
-    /// Under a name that none of `others` has.
+    /// The template of one object, under a file name that none of `others` has.
     pub fn template(chart: &Path, address: &Address, object: &Value, others: &[File]) -> File {
         let stem = address.to_string().replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
         // File names end at 255 bytes, and some file systems ignore case.
@@ -43,7 +43,7 @@ impl File {
         File { path, content: yaml::template(object), is_secret: is_core(object, "Secret") }
     }
 
-    /// Whether it is there already.
+    /// Whether the file is there already. One with other content is an error.
     fn is_written(&self) -> Result<bool, String> {
         let path = self.path.display();
         match fs::read(&self.path) {
@@ -61,9 +61,11 @@ impl File {
         self.create().map_err(|error| format!("cannot write {}: {error}", self.path.display()))
     }
 
-    /// Through a draft, so that a kill leaves no half of a file. Helm skips hidden templates.
+    /// Writes a draft first, so that a kill never leaves half a file. The draft is hidden, so Helm would skip it.
     fn create(&self) -> io::Result<()> {
-        self.path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        if let Some(folder) = self.path.parent() {
+            fs::create_dir_all(folder)?;
+        }
         let draft = self.path.with_file_name(".freshen-draft");
         _ = fs::remove_file(&draft);
         let mut options = fs::File::options();
@@ -78,7 +80,7 @@ impl File {
 
 pub fn check(files: &[File], findings: &mut Findings) {
     for file in files {
-        findings.unless_problem(file.is_written());
+        findings.ok_or_record(file.is_written());
         if file.is_secret {
             let path = file.path.display();
             findings
@@ -88,12 +90,14 @@ pub fn check(files: &[File], findings: &mut Findings) {
     }
 }
 
-/// Helm would install whatever else is among a new chart's templates.
-pub fn check_for_strangers(chart: &Path, files: &[File], findings: &mut Findings) {
-    for entry in chart.join("templates").read_dir().into_iter().flatten().flatten() {
-        let path = entry.path();
-        if !entry.file_name().to_string_lossy().starts_with('.') && files.iter().all(|file| file.path != path)
-        {
+/// Helm would install any other file that is among a new chart's templates.
+pub fn check_for_other_templates(chart: &Path, files: &[File], findings: &mut Findings) {
+    let Ok(children) = chart.join("templates").read_dir() else { return };
+    for child in children.flatten() {
+        let path = child.path();
+        let is_hidden = child.file_name().to_string_lossy().starts_with('.');
+        let is_planned = files.iter().any(|file| file.path == path);
+        if !is_hidden && !is_planned {
             findings
                 .problems
                 .push(format!("{} is not of this selection; choose another --output", path.display()));

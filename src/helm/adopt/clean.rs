@@ -1,4 +1,4 @@
-//! From a live object to what its author would have written.
+//! Turns a live object back into the manifest that its author would have written.
 
 use serde_json::{Value, json};
 
@@ -9,7 +9,8 @@ use super::{
 };
 use crate::model::{annotation, kinds::JOB_LABELS, text};
 
-/// At any depth. Hook annotations go too: Helm would delete such an object in order to run it.
+/// These are removed from an object and from the templates in it. Hook annotations are among them, because
+/// Helm would delete such an object in order to run it.
 const UNWANTED_ANNOTATIONS: [&str; 14] = [
     "kubectl.kubernetes.io/last-applied-configuration",
     "kubectl.kubernetes.io/restartedAt",
@@ -42,32 +43,36 @@ pub fn clean(live: &Value, autoscaled: bool) -> Value {
         remove(&mut object, "/spec", &["replicas"]);
     }
     remove_assigned(&mut object, &authored["f:spec"]);
-    // The data of other kinds may well hold keys that look like metadata.
-    tidy_metadata(&mut object["metadata"]);
+    // Only `spec` is searched for templates, since a ConfigMap's data may well have a key called `metadata`.
+    clean_metadata(&mut object["metadata"]);
     if let Some(spec) = object.get_mut("spec") {
-        tidy_templates(spec);
+        clean_templates(spec);
     }
     remove_defaults(&mut object);
     object
 }
 
+/// Removes `keys` from the map at the JSON pointer, if there is one.
 fn remove(object: &mut Value, pointer: &str, keys: &[&str]) {
     if let Some(Value::Object(map)) = object.pointer_mut(pointer) {
         map.retain(|key, _| !keys.contains(&key.as_str()));
     }
 }
 
-fn each<'a>(object: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+fn items_mut<'a>(object: &'a mut Value, pointer: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
     object.pointer_mut(pointer).and_then(Value::as_array_mut).into_iter().flatten()
 }
 
-/// What the server chose, unless the author asked for that very value.
+/// Removes what the server chose, such as a Service's IP address, unless the author asked for that very value.
 fn remove_assigned(object: &mut Value, authored_spec: &Value) {
     let mut assigned = Vec::new();
     if is_core(object, "Service") {
         assigned.extend(["clusterIPs", "ipFamilies", "ipFamilyPolicy", "healthCheckNodePort"]);
-        assigned.extend((object["spec"]["clusterIP"] != "None").then_some("clusterIP"));
-        for port in each(object, "/spec/ports") {
+        let is_headless = object["spec"]["clusterIP"] == "None";
+        if !is_headless {
+            assigned.push("clusterIP");
+        }
+        for port in items_mut(object, "/spec/ports") {
             if fields::of_item(&authored_spec["f:ports"], port)["f:nodePort"].is_null() {
                 remove(port, "", &["nodePort"]);
             }
@@ -89,20 +94,20 @@ fn remove_assigned(object: &mut Value, authored_spec: &Value) {
     remove(object, "/spec", &assigned);
 }
 
-fn tidy_metadata(metadata: &mut Value) {
+fn clean_metadata(metadata: &mut Value) {
     remove(metadata, "/annotations", &UNWANTED_ANNOTATIONS);
     if let Value::Object(map) = metadata {
         map.retain(|_, value| !is_empty(value));
     }
 }
 
-fn tidy_templates(spec: &mut Value) {
+fn clean_templates(spec: &mut Value) {
     for (key, child) in spec.as_object_mut().into_iter().flatten() {
-        if key == "metadata" { tidy_metadata(child) } else { tidy_templates(child) }
+        if key == "metadata" { clean_metadata(child) } else { clean_templates(child) }
     }
 }
 
-/// Only of Kubernetes' own kinds, where the server is sure to fill in the same again.
+/// Removes common default values. That is safe only for Kubernetes' own kinds, where the server fills in the same again.
 fn remove_defaults(object: &mut Value) {
     fn remove_equal(value: Option<&mut Value>, defaults: Value) {
         if let Some(Value::Object(map)) = value {
@@ -119,12 +124,12 @@ fn remove_defaults(object: &mut Value) {
         return;
     }
     remove_equal(object.get_mut("spec"), json!({"progressDeadlineSeconds": 600, "revisionHistoryLimit": 10}));
-    for claim in each(object, "/spec/volumeClaimTemplates") {
+    for claim in items_mut(object, "/spec/volumeClaimTemplates") {
         remove(claim, "", &["status"]);
         remove(claim, "/metadata", &["creationTimestamp"]);
     }
     for pod in ["/spec/template/spec", "/spec/jobTemplate/spec/template/spec"] {
-        // A deprecated copy of `serviceAccountName`.
+        // The server keeps this as a deprecated copy of `serviceAccountName`.
         remove(object, pod, &["serviceAccount"]);
         let defaults = json!({
             "dnsPolicy": "ClusterFirst", "restartPolicy": "Always", "schedulerName": "default-scheduler",
@@ -132,7 +137,7 @@ fn remove_defaults(object: &mut Value) {
         });
         remove_equal(object.pointer_mut(pod), defaults);
         for list in ["containers", "initContainers"] {
-            for container in each(object, &format!("{pod}/{list}")) {
+            for container in items_mut(object, &format!("{pod}/{list}")) {
                 let defaults = json!({
                     "resources": {}, "terminationMessagePath": "/dev/termination-log", "terminationMessagePolicy": "File",
                 });

@@ -12,9 +12,12 @@ pub struct Difference {
     pub after: Value,
 }
 
-const BOOKKEEPING: [&str; 4] =
+/// These change without anyone asking for it.
+const IGNORED_PATHS: [&str; 4] =
     ["status", "metadata.managedFields", "metadata.resourceVersion", "metadata.generation"];
+const MAX_SHOWN_BYTES: usize = 60;
 
+/// Each leaf that differs. A field that one side lacks counts as null there.
 pub fn differences(before: &Value, after: &Value) -> Vec<Difference> {
     let mut found = Vec::new();
     walk(String::new(), before, after, &mut found);
@@ -22,24 +25,23 @@ pub fn differences(before: &Value, after: &Value) -> Vec<Difference> {
 }
 
 fn walk(path: String, before: &Value, after: &Value, found: &mut Vec<Difference>) {
-    if before == after || BOOKKEEPING.contains(&path.as_str()) {
+    if before == after || IGNORED_PATHS.contains(&path.as_str()) {
         return;
     }
     let keys: BTreeSet<_> =
         [before, after].into_iter().filter_map(Value::as_object).flat_map(|map| map.keys()).collect();
-    match (before, after) {
-        (Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) if !keys.is_empty() => {
-            for key in keys {
-                let path = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
-                walk(path, &before[key], &after[key], found);
-            }
+    let are_maps = [before, after].iter().all(|value| value.is_object() || value.is_null());
+    if are_maps && !keys.is_empty() {
+        for key in keys {
+            let path = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
+            walk(path, &before[key], &after[key], found);
         }
-        (Value::Array(old), Value::Array(new)) => {
-            for position in 0..old.len().max(new.len()) {
-                walk(format!("{path}[{position}]"), &before[position], &after[position], found);
-            }
+    } else if let (Value::Array(old), Value::Array(new)) = (before, after) {
+        for position in 0..old.len().max(new.len()) {
+            walk(format!("{path}[{position}]"), &before[position], &after[position], found);
         }
-        _ => found.push(Difference { path, before: before.clone(), after: after.clone() }),
+    } else {
+        found.push(Difference { path, before: before.clone(), after: after.clone() });
     }
 }
 
@@ -49,12 +51,25 @@ impl Difference {
     }
 
     pub fn describe(&self, is_secret: bool) -> String {
-        let show = |value: &Value| match value.to_string() {
-            _ if value.is_null() => "(none)".into(),
-            _ if is_secret => "(hidden)".into(),
-            long if long.len() > 60 => format!("{}...", truncate(&long, 57)),
-            short => short,
-        };
-        format!("{}: {} -> {}", self.path.escape_debug(), show(&self.before), show(&self.after))
+        format!(
+            "{}: {} -> {}",
+            self.path.escape_debug(),
+            show(&self.before, is_secret),
+            show(&self.after, is_secret)
+        )
     }
+}
+
+fn show(value: &Value, is_secret: bool) -> String {
+    if value.is_null() {
+        return "(none)".into();
+    }
+    if is_secret {
+        return "(hidden)".into();
+    }
+    let json = value.to_string();
+    if json.len() > MAX_SHOWN_BYTES {
+        return format!("{}...", truncate(&json, MAX_SHOWN_BYTES - "...".len()));
+    }
+    json
 }

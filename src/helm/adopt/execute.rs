@@ -5,24 +5,26 @@ use serde_json::json;
 
 use super::{
     Failure,
-    check::TRIES,
-    object::{RESOURCE_POLICY, find, marks},
+    dry_run::MAX_ATTEMPTS,
+    object::{RESOURCE_POLICY, find, helm_metadata},
     ownership::Owners,
     plan::{Action, Plan, Step, render},
 };
 use crate::cluster::Cluster;
 
 impl Plan {
-    /// Only for a plan without problems.
+    /// The plan must have no problems.
     pub async fn execute(&self, cluster: &Cluster) -> Result<(), Failure> {
-        self.files.iter().try_for_each(|file| file.write())?;
+        for file in &self.files {
+            file.write()?;
+        }
         if !self.files.is_empty() {
             self.verify_chart(cluster.default_namespace())?;
         }
         self.history.delete_abandoned(cluster).await?;
-        // Before Helm runs, so that its own apply meets no conflict.
+        // Ownership moves before Helm runs, so that its own apply meets no conflict.
         for step in self.steps.iter().filter(|step| step.action == Action::Adopt) {
-            self.hand_over(cluster, step).await?;
+            self.transfer_to_helm(cluster, step).await?;
         }
         if !self.is_finished {
             let flags = [&*self.history.label_flag(), "--description=Adopted by freshen"];
@@ -38,11 +40,13 @@ impl Plan {
 
     /// The checks were of objects, and Helm will read files: a `.helmignore` could come between.
     fn verify_chart(&self, namespace: &str) -> Result<(), Failure> {
-        let rendered = render(&self.helm, &self.request, &self.history, &self.api, namespace)?;
+        let rendered = render(&self.helm, &self.request, &self.history, &self.discovery, namespace)?.objects;
         let chart = self.request.chart.display();
         for Step { address, wanted, action, .. } in &self.steps {
-            // A release's own templates may draw random values.
-            if find(&rendered, address).is_none_or(|value| value != wanted && *action == Action::Adopt) {
+            // The templates that a release has already may draw random values, so only adopted objects are compared.
+            let is_as_planned =
+                find(&rendered, address).is_some_and(|value| *action != Action::Adopt || value == wanted);
+            if !is_as_planned {
                 return Err(
                     format!("{chart} does not render {address} as planned; check its .helmignore").into()
                 );
@@ -54,23 +58,25 @@ impl Plan {
         Ok(())
     }
 
-    /// One patch of the metadata alone, which restarts nothing.
-    async fn hand_over(&self, cluster: &Cluster, step: &Step) -> Result<(), Failure> {
+    /// This is one patch of the metadata alone, so it restarts nothing.
+    async fn transfer_to_helm(&self, cluster: &Cluster, step: &Step) -> Result<(), Failure> {
         let address = &step.address;
-        for _ in 0..TRIES {
+        for _ in 0..MAX_ATTEMPTS {
             let live =
                 address.read(cluster).await?.ok_or_else(|| format!("{address} has just been deleted"))?;
-            let mut metadata = marks(&self.request.release, cluster.default_namespace());
+            let mut metadata = helm_metadata(&self.request.release, cluster.default_namespace());
             metadata["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
             if let Some(entry) = &step.helms_entry {
                 metadata["managedFields"] = Owners::of(&live).moved_to(entry).into();
             }
-            if step.protect {
+            if step.needs_keep_policy {
                 metadata["annotations"][RESOURCE_POLICY] = "keep".into();
             }
             match cluster.patch(&address.collection, &address.name, &json!({"metadata": metadata})).await {
+                Ok(IgnoredAny) => return Ok(()),
+                // Someone wrote the object since it was read, and its managed fields may have changed.
                 Err(error) if error.code() == Some(409) => {}
-                other => return Ok(other.map(|IgnoredAny| ())?),
+                Err(error) => return Err(error.into()),
             }
         }
         Err(format!("{address} keeps changing").into())

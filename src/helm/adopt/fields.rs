@@ -7,24 +7,30 @@ fn children(set: &Value) -> impl Iterator<Item = (&String, &Value)> {
     set.as_object().into_iter().flatten().filter(|(key, _)| *key != ".")
 }
 
-/// The leaves, as in `spec.ports[{"port":80}].name`.
+/// The path of each leaf, such as `spec.ports[{"port":80}].name`.
 pub fn paths(set: &Value) -> Vec<String> {
-    fn walk(set: &Value, path: &str, all: &mut Vec<String>) {
-        for (key, child) in children(set) {
-            let path = match key.split_once(':').unwrap_or_default() {
-                ("f", name) => format!("{path}.{name}"),
-                (_, item) => format!("{path}[{item}]"),
-            };
-            match children(child).next() {
-                Some(_) => walk(child, &path, all),
-                None if child.get(".").is_none() => all.push(path.trim_start_matches('.').into()),
-                None => {}
-            }
+    let mut all = Vec::new();
+    collect_paths(set, "", &mut all);
+    all
+}
+
+fn collect_paths(set: &Value, parent: &str, all: &mut Vec<String>) {
+    for (key, child) in children(set) {
+        let path = match key.split_once(':').unwrap_or_default() {
+            ("f", name) => format!("{parent}.{name}"),
+            (_, item) => format!("{parent}[{item}]"),
+        };
+        if is_leaf(child) {
+            all.push(path.trim_start_matches('.').into());
+        } else {
+            collect_paths(child, &path, all);
         }
     }
-    let mut all = Vec::new();
-    walk(set, "", &mut all);
-    all
+}
+
+/// A leaf stands for a whole value. A set with only `.` stands for a map's existence, and not for its content.
+fn is_leaf(set: &Value) -> bool {
+    children(set).next().is_none() && set.get(".").is_none()
 }
 
 /// Whether `key` names this item of a list.
@@ -42,22 +48,28 @@ pub fn of_item<'a>(set: &'a Value, item: &Value) -> &'a Value {
     children(set).find(|(key, _)| selects(key, item)).map_or(&Value::Null, |(_, child)| child)
 }
 
-/// Takes out of `value` what is in `theirs` and not in `ours`.
+/// Removes from `value` the fields that are in the set `theirs` and not in the set `ours`.
 pub fn subtract(value: &mut Value, theirs: &Value, ours: &Value) {
     match value {
         Value::Object(map) => map.retain(|name, child| {
             let key = format!("f:{name}");
-            let (theirs, ours) = (&theirs[&key], &ours[&key]);
-            // A custom kind's list may have a single owner, the last to touch it. No workload does without.
-            if theirs.is_null() || (name == "containers" && children(theirs).next().is_none()) {
+            let theirs = &theirs[&key];
+            let ours = &ours[&key];
+            if theirs.is_null() {
+                return true;
+            }
+            // In a custom kind, a whole list may belong to whoever touched it last, such as a sidecar injector.
+            // The containers stay all the same, since no workload can do without them.
+            if name == "containers" && children(theirs).next().is_none() {
                 return true;
             }
             subtract(child, theirs, ours);
-            let whole = children(theirs).next().is_none() && theirs.get(".").is_none();
-            !(ours.is_null() && (whole || is_empty(child)))
+            let is_all_theirs = is_leaf(theirs) || is_empty(child);
+            !ours.is_null() || !is_all_theirs
         }),
         Value::Array(list) => list.retain_mut(|item| {
-            let (theirs, ours) = (of_item(theirs, item), of_item(ours, item));
+            let theirs = of_item(theirs, item);
+            let ours = of_item(ours, item);
             subtract(item, theirs, ours);
             theirs.is_null() || !ours.is_null()
         }),

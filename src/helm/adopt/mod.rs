@@ -7,11 +7,12 @@
 //! Nothing is written until there is a [`Plan`], and every write after that can be repeated, so that the
 //! same command finishes a run that was cut short.
 
-mod api;
 mod chart;
 mod check;
 mod clean;
 mod diff;
+mod discovery;
+mod dry_run;
 mod execute;
 mod fields;
 mod object;
@@ -20,6 +21,7 @@ mod plan;
 mod program;
 mod release;
 mod select;
+mod size;
 mod yaml;
 
 use std::path::PathBuf;
@@ -34,13 +36,15 @@ type Failure = Box<dyn std::error::Error>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
+    /// A new release, of a chart that is written from the objects.
     NewChart,
     /// A new release of a chart that the user has.
     ExistingChart,
-    /// A release and its chart gain objects.
+    /// An existing release and its chart gain objects.
     Into,
 }
 
+/// What the command line asks for.
 pub struct Request {
     pub release: String,
     pub mode: Mode,
@@ -60,12 +64,19 @@ pub struct Findings {
     /// Each of these stops the adoption.
     pub problems: Vec<String>,
     pub warnings: Vec<String>,
-    /// Objects, and why.
+    /// Each object that is not adopted, with the reason.
     pub left_out: Vec<(String, &'static str)>,
 }
 
 impl Findings {
-    fn unless_problem<T>(&mut self, result: Result<T, impl ToString>) -> Option<T> {
-        result.map_err(|error| self.problems.push(error.to_string())).ok()
+    /// Records an error as a problem, so that the other checks can still run.
+    fn ok_or_record<T>(&mut self, result: Result<T, impl ToString>) -> Option<T> {
+        match result {
+            Ok(value) => Some(value),
+            Err(error) => {
+                self.problems.push(error.to_string());
+                None
+            }
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! An object of any kind: where it lives, and the marks that Helm puts on it.
+//! An object of any kind: where it lives, and the metadata that Helm puts on it.
 
 use std::fmt;
 
@@ -29,12 +29,13 @@ impl Address {
     }
 }
 
-/// In whichever version it is served.
+/// Two addresses are equal if they name the same object, in whichever API version.
 impl PartialEq for Address {
     fn eq(&self, other: &Address) -> bool {
-        let (ours, theirs) = (&self.collection, &other.collection);
-        (&self.name, &ours.resource.kind, &ours.resource.group, &ours.namespace)
-            == (&other.name, &theirs.resource.kind, &theirs.resource.group, &theirs.namespace)
+        self.name == other.name
+            && self.collection.namespace == other.collection.namespace
+            && self.collection.resource.kind == other.collection.resource.kind
+            && self.collection.resource.group == other.collection.resource.group
     }
 }
 
@@ -44,7 +45,7 @@ impl fmt::Display for Address {
     }
 }
 
-/// It has no `Debug`, as it may be a Secret.
+/// An object with its address. It has no `Debug`, as it may be a Secret.
 pub struct Addressed {
     pub address: Address,
     pub value: Value,
@@ -63,15 +64,17 @@ pub fn annotation<'a>(object: &'a Value, key: &str) -> &'a str {
 }
 
 /// What Helm adds to the metadata of every object of a release.
-pub fn marks(release: &str, namespace: &str) -> Value {
+pub fn helm_metadata(release: &str, namespace: &str) -> Value {
     json!({"labels": {MANAGED_BY: "Helm"}, "annotations": {RELEASE_NAME: release, RELEASE_NAMESPACE: namespace}})
 }
 
-/// Lays `patch` over `target`, replacing whatever is no map.
+/// Lays `patch` over `target`, and replaces any value that is not a map.
 pub fn merge(target: &mut Value, patch: &Value) {
     match (target, patch) {
         (Value::Object(target), Value::Object(patch)) => {
-            patch.iter().for_each(|(key, value)| merge(target.entry(key).or_insert(Value::Null), value));
+            for (key, value) in patch {
+                merge(target.entry(key).or_insert(Value::Null), value);
+            }
         }
         (target, patch) => *target = patch.clone(),
     }

@@ -20,14 +20,14 @@ const CREATORS: [&str; 7] = [
     "kubectl-replace",
     "before-first-apply",
 ];
-/// Besides `kubectl-*`, those through which a person edits. Lens is `node-fetch`.
+/// Managers through which a person edits, besides `kubectl-*`. Lens calls itself `node-fetch`.
 const EDITORS: [&str; 6] = ["oc", "k9s", "node-fetch", "dashboard", "headlamp", "Mozilla"];
 const CONTROL_PLANE: [&str; 4] = ["kube-controller-manager", "kube-apiserver", "kubelet", "k3s"];
 
-/// An object's `managedFields`, each entry either an author's or a controller's.
+/// An object's `managedFields`. Each entry is either an author's, whose fields go into the chart, or a controller's.
 pub struct Owners<'a> {
     entries: &'a [Value],
-    /// Where no known tool made the object: the manager with the most fields.
+    /// If no known tool made the object, as when Terraform did, this is the manager with the most fields.
     presumed_creator: Option<&'a str>,
 }
 
@@ -38,10 +38,15 @@ fn manager(entry: &Value) -> &str {
 impl<'a> Owners<'a> {
     pub fn of(object: &'a Value) -> Owners<'a> {
         let entries = items(&object["metadata"]["managedFields"]);
-        let main = entries.iter().filter(|entry| entry["subresource"].is_null() && manager(entry) != MANAGER);
-        let is_known = main.clone().any(|entry| CREATORS.contains(&manager(entry)));
-        let largest = main.max_by_key(|entry| fields::paths(&entry["fieldsV1"]).len());
-        Owners { entries, presumed_creator: largest.filter(|_| !is_known).map(manager) }
+        let writers: Vec<_> = entries
+            .iter()
+            .filter(|entry| entry["subresource"].is_null() && manager(entry) != MANAGER)
+            .collect();
+        if writers.iter().any(|entry| CREATORS.contains(&manager(entry))) {
+            return Owners { entries, presumed_creator: None };
+        }
+        let largest = writers.into_iter().max_by_key(|entry| fields::paths(&entry["fieldsV1"]).len());
+        Owners { entries, presumed_creator: largest.map(manager) }
     }
 
     pub fn is_made_by_kubernetes(&self) -> bool {
@@ -49,41 +54,32 @@ impl<'a> Owners<'a> {
     }
 
     fn is_author(&self, entry: &Value) -> bool {
+        if entry["subresource"] == "status" {
+            return false;
+        }
         let name = manager(entry);
-        entry["subresource"] != "status"
-            && (name.starts_with("kubectl-")
-                || CREATORS.contains(&name)
-                || EDITORS.contains(&name)
-                || self.presumed_creator == Some(name))
-    }
-
-    fn union(&self, of_authors: bool) -> Value {
-        let mut all = json!({});
-        let chosen = self.entries.iter().filter(|entry| self.is_author(entry) == of_authors);
-        chosen.for_each(|entry| merge(&mut all, &entry["fieldsV1"]));
-        all
+        name.starts_with("kubectl-")
+            || CREATORS.contains(&name)
+            || EDITORS.contains(&name)
+            || self.presumed_creator == Some(name)
     }
 
     pub fn authors_fields(&self) -> Value {
-        self.union(true)
+        union(self.entries.iter().filter(|entry| self.is_author(entry)))
     }
 
     pub fn controllers_fields(&self) -> Value {
-        self.union(false)
+        union(self.entries.iter().filter(|entry| !self.is_author(entry)))
     }
 
-    /// Each field that Helm would have to fight for, with its manager.
-    pub fn rivals(&self, after_move: bool) -> Vec<(&'a str, String)> {
-        let remaining = self.entries.iter().filter(|entry| {
-            manager(entry) != HELM
-                && entry["subresource"] != "status"
-                && !(after_move && self.is_author(entry))
-        });
-        remaining
-            .flat_map(|entry| {
-                fields::paths(&entry["fieldsV1"]).into_iter().map(|path| (manager(entry), path))
-            })
-            .collect()
+    /// The manager and path of each field that anyone but Helm owns.
+    pub fn paths_of_others(&self) -> Vec<(&'a str, String)> {
+        owned_paths(self.entries.iter().filter(|entry| manager(entry) != HELM))
+    }
+
+    /// The manager and path of each field that a controller owns.
+    pub fn paths_of_controllers(&self) -> Vec<(&'a str, String)> {
+        owned_paths(self.entries.iter().filter(|entry| !self.is_author(entry)))
     }
 
     pub fn helms_entry(&self) -> Option<&'a Value> {
@@ -97,6 +93,23 @@ impl<'a> Owners<'a> {
     pub fn moved_to(&self, helms_entry: &Value) -> Vec<Value> {
         self.entries.iter().filter(|entry| !self.is_author(entry)).chain([helms_entry]).cloned().collect()
     }
+}
+
+fn union<'a>(entries: impl Iterator<Item = &'a Value>) -> Value {
+    let mut all = json!({});
+    for entry in entries {
+        merge(&mut all, &entry["fieldsV1"]);
+    }
+    all
+}
+
+/// The status is left out, since an apply never touches it.
+fn owned_paths<'a>(entries: impl Iterator<Item = &'a Value>) -> Vec<(&'a str, String)> {
+    let mut all = Vec::new();
+    for entry in entries.filter(|entry| entry["subresource"] != "status") {
+        all.extend(fields::paths(&entry["fieldsV1"]).into_iter().map(|path| (manager(entry), path)));
+    }
+    all
 }
 
 #[cfg(test)]

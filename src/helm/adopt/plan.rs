@@ -4,23 +4,26 @@ use serde_json::Value;
 
 use super::{
     Failure, Findings, Helm, Mode, Request,
-    api::Api,
     chart::{self, File},
-    check::{self, Checker},
+    check,
     clean::clean,
     diff::Difference,
+    discovery::Discovery,
+    dry_run::DryRunner,
     object::{Address, Addressed, find, is_core},
     release::History,
     select::select,
-    yaml,
+    size, yaml,
 };
 use crate::{
     cluster::{Autoscaled, Cluster, allowed},
     manifest,
+    model::text,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Action {
+    /// The cluster has the object, and it joins the release.
     Adopt,
     /// The chart has it, and the cluster does not.
     Create,
@@ -28,115 +31,113 @@ pub enum Action {
     Retain,
 }
 
-/// One object of the release to be.
+/// What happens to one object of the chart.
 pub struct Step {
     pub address: Address,
     pub action: Action,
     /// Whether the live object gets `helm.sh/resource-policy: keep`.
-    pub protect: bool,
+    pub needs_keep_policy: bool,
+    /// The object as the chart renders it.
     pub(super) wanted: Value,
+    /// What Helm would change in the live object.
     pub(super) differences: Vec<Difference>,
     /// The entry of `managedFields` that Helm is to have.
     pub(super) helms_entry: Option<Value>,
+    /// Whether the operator keeps a record on it.
     pub(super) is_tracked: bool,
 }
 
 pub struct Plan {
     pub steps: Vec<Step>,
     pub findings: Findings,
-    /// An earlier run has made the release.
+    /// This is true if an earlier run has made the release, so that Helm need not run again.
     pub is_finished: bool,
     pub(super) request: Request,
     pub(super) helm: Helm,
-    pub(super) api: Api,
+    pub(super) discovery: Discovery,
     pub(super) history: History,
     pub(super) files: Vec<File>,
 }
 
 impl Plan {
+    /// Runs every check that it can, so that the plan's findings list all problems at once.
     pub async fn make(cluster: &Cluster, mut helm: Helm, request: Request) -> Result<Plan, Failure> {
-        let (namespace, release) = (cluster.default_namespace(), &request.release);
+        let namespace = cluster.default_namespace();
+        let release = &request.release;
         let mut findings = Findings::default();
-        let api = Api::discover(cluster, &mut findings).await?;
-        let selected = select(cluster, &api, &request, &mut findings).await;
-        selected.iter().for_each(|object| helm.conceal(&object.value));
-        let mut history = History::empty(namespace)?;
-        let has_history = findings.unless_problem(history.read(cluster, release).await).is_some();
-        history.check_rights(cluster, &mut findings).await;
-        let has_helm = findings.unless_problem(helm.check_version()).is_some();
 
+        // Read the selected objects, and the release as it is.
+        let discovery = Discovery::discover(cluster, &mut findings).await?;
+        let selected = select(cluster, &discovery, &request, &mut findings).await;
+        for object in &selected {
+            helm.redact_values_of(&object.value);
+        }
+        let mut history = History::empty(namespace)?;
+        let has_history = findings.ok_or_record(history.read(cluster, release).await).is_some();
+        let has_helm = findings.ok_or_record(helm.check_version()).is_some();
         let mut released = Vec::new();
-        if let Some(current) = history.current().filter(|_| has_helm) {
-            released = objects(&helm.get(&["manifest"], release, current.revision)?, &api, namespace)?;
+        if has_helm && let Some(current) = history.current() {
+            released =
+                parse_manifest(&helm.get(&["manifest"], release, current.revision)?, &discovery, namespace)?;
             if request.mode == Mode::Into {
                 helm.kept_values = Some(helm.get(&["values", "--output=json"], release, current.revision)?);
             }
         }
-        let rendered = match request.mode {
-            Mode::NewChart => Some(Vec::new()),
-            _ if !has_helm => None,
-            _ => findings.unless_problem(render(&helm, &request, &history, &api, namespace)),
+
+        // Work out the chart: what it renders today, and a template for each selected object that it lacks.
+        let rendered = if request.mode == Mode::NewChart {
+            Some(Rendered::default())
+        } else if has_helm {
+            findings.ok_or_record(render(&helm, &request, &history, &discovery, namespace))
+        } else {
+            None
         };
         let is_rendered = rendered.is_some();
-        let mut wanted = rendered.unwrap_or_default();
-
+        let Rendered { objects: mut wanted, release: rendered_release } = rendered.unwrap_or_default();
+        let autoscaled = read_autoscaled(cluster, &mut findings).await?;
         let mut files = Vec::new();
-        let autoscaled = allowed(cluster.autoscaled(namespace).await)?.unwrap_or_else(|| {
-            findings
-                .warnings
-                .push("you may not list autoscalers; check the replica counts in the chart".into());
-            Autoscaled::default()
-        });
-        for Addressed { address, value } in &selected {
-            if find(&wanted, address).is_some() {
-                continue;
-            }
-            if request.mode != Mode::ExistingChart {
-                let value =
-                    clean(value, autoscaled.includes(&address.collection.resource.kind, &address.name));
-                files.push(File::template(&request.chart, address, &value, &files));
-                wanted.push(Addressed { address: address.clone(), value });
-            } else if is_rendered {
-                findings
-                    .problems
-                    .push(format!("{address} is not in the chart; set values that give it that name"));
-            }
+        if request.mode != Mode::ExistingChart {
+            files = plan_files(&request, &selected, &autoscaled, &mut wanted, &mut findings);
+        } else if is_rendered {
+            check::chart_has_all(&selected, &wanted, &mut findings);
         }
-        if request.mode == Mode::NewChart {
-            files.push(File::chart_yaml(&request.chart, release));
-            chart::check_for_strangers(&request.chart, &files, &mut findings);
-        }
-        chart::check(&files, &mut findings);
 
+        // Try each object against the API server.
         let mut steps = Vec::new();
-        let checker = Checker { cluster, request: &request, released: &released, autoscaled: &autoscaled };
+        let runner = DryRunner { cluster, request: &request, released: &released, autoscaled: &autoscaled };
         for object in wanted {
-            helm.conceal(&object.value);
+            helm.redact_values_of(&object.value);
             let is_selected = find(&selected, &object.address).is_some();
-            steps.push(checker.step(object, is_selected, &mut findings).await);
+            steps.push(runner.step(object, is_selected, &mut findings).await);
         }
-        let is_finished = history.is_deployed()
-            && steps.len() == released.len()
-            && steps
-                .iter()
-                .all(|it| it.differences.is_empty() && find(&released, &it.address) == Some(&it.wanted));
-        let state = has_history.then(|| findings.unless_problem(history.check_state(&request, is_finished)));
-        if is_rendered && state.flatten().is_some() {
+        let is_finished = history.is_deployed() && changes_nothing(&steps, &released);
+
+        // Check the plan as a whole.
+        history.check_rights(cluster, &mut findings).await;
+        if !is_finished {
+            size::check(&rendered_release, &files, &mut findings);
+            history.check_admission(cluster, release, &mut findings).await;
+        }
+        let is_release_usable =
+            has_history && findings.ok_or_record(history.check_state(&request, is_finished)).is_some();
+        if is_rendered && is_release_usable {
             check::nothing_is_deleted(&released, &steps, &mut findings);
         }
         check::nothing_restarts(&request, &steps, &mut findings);
         if !request.overwrite_secrets {
             check::no_secret_is_lost(&steps, &mut findings);
         }
-        let adopts = steps.iter().any(|step| step.action == Action::Adopt);
-        let selects = request.selector.is_some() || !request.targets.is_empty();
-        if findings.problems.is_empty() && if selects { selected.is_empty() } else { !adopts && !is_finished }
-        {
+        let has_objects = if request.selector.is_some() || !request.targets.is_empty() {
+            !selected.is_empty()
+        } else {
+            is_finished || steps.iter().any(|step| step.action == Action::Adopt)
+        };
+        if !has_objects && findings.problems.is_empty() {
             findings
                 .problems
                 .push(format!("there is nothing to adopt in namespace {namespace}; check the names"));
         }
-        Ok(Plan { steps, findings, is_finished, request, helm, api, history, files })
+        Ok(Plan { steps, findings, is_finished, request, helm, discovery, history, files })
     }
 
     pub fn revision(&self) -> u32 {
@@ -153,40 +154,89 @@ impl Step {
         self.differences.iter().map(|difference| difference.describe(is_core(&self.wanted, "Secret")))
     }
 
-    /// Without the values of a Secret.
+    /// The object as YAML, without the values of a Secret.
     pub fn manifest(&self) -> String {
         let mut shown = self.wanted.clone();
-        // Some tools keep a copy of the whole Secret in an annotation.
-        for field in ["/data", "/stringData", "/metadata/annotations"]
-            .into_iter()
-            .filter(|_| is_core(&self.wanted, "Secret"))
-        {
-            let data = shown.pointer_mut(field).and_then(Value::as_object_mut);
-            data.into_iter().flatten().for_each(|(_, value)| *value = "(hidden)".into());
+        if is_core(&shown, "Secret") {
+            // Some tools keep a copy of the whole Secret in an annotation.
+            for pointer in ["/data", "/stringData", "/metadata/annotations"] {
+                let Some(Value::Object(map)) = shown.pointer_mut(pointer) else { continue };
+                for value in map.values_mut() {
+                    *value = "(hidden)".into();
+                }
+            }
         }
         yaml::document(&shown)
     }
+}
+
+async fn read_autoscaled(cluster: &Cluster, findings: &mut Findings) -> Result<Autoscaled, Failure> {
+    let autoscaled = allowed(cluster.autoscaled(cluster.default_namespace()).await)?;
+    if autoscaled.is_none() {
+        findings.warnings.push("you may not list autoscalers; check the replica counts in the chart".into());
+    }
+    Ok(autoscaled.unwrap_or_default())
+}
+
+/// The files to write. Each selected object that is not in `wanted` yet gets a template, and is added there.
+fn plan_files(
+    request: &Request,
+    selected: &[Addressed],
+    autoscaled: &Autoscaled,
+    wanted: &mut Vec<Addressed>,
+    findings: &mut Findings,
+) -> Vec<File> {
+    let mut files = Vec::new();
+    for Addressed { address, value } in selected {
+        if find(wanted, address).is_none() {
+            let value = clean(value, autoscaled.includes(&address.collection.resource.kind, &address.name));
+            files.push(File::template(&request.chart, address, &value, &files));
+            wanted.push(Addressed { address: address.clone(), value });
+        }
+    }
+    if request.mode == Mode::NewChart {
+        files.push(File::chart_yaml(&request.chart, &request.release));
+        chart::check_for_other_templates(&request.chart, &files, findings);
+    }
+    chart::check(&files, findings);
+    files
+}
+
+/// Whether both the release's manifest and the live objects are as planned already.
+fn changes_nothing(steps: &[Step], released: &[Addressed]) -> bool {
+    let is_in_place =
+        |step: &Step| step.differences.is_empty() && find(released, &step.address) == Some(&step.wanted);
+    steps.len() == released.len() && steps.iter().all(is_in_place)
+}
+
+/// The result of Helm's dry run. It has no `Debug`, as it may hold Secrets.
+#[derive(Default)]
+pub(super) struct Rendered {
+    pub objects: Vec<Addressed>,
+    /// The release as Helm would store it.
+    release: Value,
 }
 
 pub(super) fn render(
     helm: &Helm,
     request: &Request,
     history: &History,
-    api: &Api,
+    discovery: &Discovery,
     namespace: &str,
-) -> Result<Vec<Addressed>, Failure> {
-    // Helm does not even rehearse an upgrade while a record is pending.
+) -> Result<Rendered, Failure> {
+    // While a record is pending, Helm refuses even the dry run of an upgrade, but not that of an install.
     let upgrade = history.current().is_some() && history.abandoned.is_none();
-    objects(&helm.render(upgrade, &request.release, &request.chart)?, api, namespace)
+    let release = helm.dry_run(upgrade, &request.release, &request.chart)?;
+    Ok(Rendered { objects: parse_manifest(text(&release["manifest"]), discovery, namespace)?, release })
 }
 
-fn objects(stream: &str, api: &Api, namespace: &str) -> Result<Vec<Addressed>, Failure> {
+fn parse_manifest(stream: &str, discovery: &Discovery, namespace: &str) -> Result<Vec<Addressed>, Failure> {
     let mut all = Vec::new();
     for document in manifest::documents(stream) {
         let entries = document.and_then(|document| manifest::entries(document, namespace));
         for entry in entries.map_err(|error| format!("Helm's manifest, {error}"))? {
-            let served = api
-                .exactly(&entry.api_version, &entry.kind)
+            let served = discovery
+                .find_by_type(&entry.api_version, &entry.kind)
                 .ok_or_else(|| format!("{entry}: the cluster does not serve it in {}", entry.api_version))?;
             let address = Address { collection: served.collection(&entry.namespace), name: entry.name };
             all.push(Addressed { address, value: entry.value });

@@ -12,35 +12,38 @@ use serde_json::Value;
 use super::object::is_core;
 use crate::{cluster::Connection, model::text};
 
-/// They would give Helm another cluster or user than the checks had.
-const REDIRECTIONS: [&str; 4] =
+/// These variables would give Helm another cluster or user than the checks had.
+const CONNECTION_OVERRIDES: [&str; 4] =
     ["HELM_KUBEAPISERVER", "HELM_KUBETOKEN", "HELM_KUBEASUSER", "HELM_KUBEASGROUPS"];
 
 pub struct Helm {
     program: PathBuf,
     connection: Connection,
-    /// `--values` and `--set`.
+    /// The user's `--values` and `--set` flags.
     value_flags: Vec<String>,
-    /// Those of the release so far, as JSON.
+    /// The values that the release has so far, as JSON.
     pub(super) kept_values: Option<String>,
-    /// Helm's errors may quote a manifest.
+    /// Helm's errors may quote a manifest, so these are replaced in them. The longest come first.
     secret_values: Vec<String>,
 }
 
 impl Helm {
     pub fn new(program: PathBuf, connection: Connection, value_flags: Vec<String>) -> Result<Helm, String> {
-        match REDIRECTIONS.iter().find(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty())) {
-            Some(name) => Err(format!("freshen cannot follow {name}; put that in a kubeconfig context")),
-            None => {
-                Ok(Helm { program, connection, value_flags, kept_values: None, secret_values: Vec::new() })
+        for name in CONNECTION_OVERRIDES {
+            if std::env::var_os(name).is_some_and(|value| !value.is_empty()) {
+                return Err(format!("freshen cannot follow {name}; put that in a kubeconfig context"));
             }
         }
+        Ok(Helm { program, connection, value_flags, kept_values: None, secret_values: Vec::new() })
     }
 
-    /// Keeps the values of `object`, if it is a Secret, out of errors.
-    pub(super) fn conceal(&mut self, object: &Value) {
+    /// Keeps the values of `object`, if it is a Secret, out of errors, both encoded and plain.
+    pub(super) fn redact_values_of(&mut self, object: &Value) {
+        if !is_core(object, "Secret") {
+            return;
+        }
         let maps = ["data", "stringData"].into_iter().filter_map(|field| object[field].as_object());
-        for value in maps.flat_map(|map| map.values()).map(text).filter(|_| is_core(object, "Secret")) {
+        for value in maps.flat_map(|map| map.values()).map(text) {
             let decoded = STANDARD.decode(value).ok().and_then(|bytes| String::from_utf8(bytes).ok());
             let forms = [value.to_owned(), STANDARD.encode(value)].into_iter().chain(decoded);
             // Anything shorter is part of too many words.
@@ -52,7 +55,7 @@ impl Helm {
     pub(super) fn check_version(&self) -> Result<(), String> {
         let version = self.run(&["version", "--short"], "")?;
         let numbers: Vec<u32> =
-            version.trim_start_matches('v').split('.').map_while(|it| it.parse().ok()).collect();
+            version.trim_start_matches('v').split('.').map_while(|number| number.parse().ok()).collect();
         if numbers < vec![3, 17] {
             return Err(format!("{} is not Helm 3.17 or later; give --helm", self.program.display()));
         }
@@ -63,14 +66,14 @@ impl Helm {
         self.run(&[&["get"], what, &[release, &format!("--revision={revision}")]].concat(), "")
     }
 
-    /// The manifest that [`Helm::release`] would apply.
-    pub(super) fn render(&self, upgrade: bool, release: &str, chart: &Path) -> Result<String, String> {
+    /// The release that [`Helm::release`] would make, with its manifest and its chart.
+    pub(super) fn dry_run(&self, upgrade: bool, release: &str, chart: &Path) -> Result<Value, String> {
         let reply = self.release(upgrade, release, chart, &["--dry-run=server", "--output=json"])?;
-        let reply: Value = serde_json::from_str(&reply).map_err(|_| "Helm's dry run printed no JSON")?;
-        Ok(text(&reply["manifest"]).into())
+        serde_json::from_str(&reply).map_err(|_| "Helm's dry run printed no JSON".into())
     }
 
-    /// Hooks are not run, since they delete and restart what they like. Ownership has been checked.
+    /// Installs or upgrades the release. Hooks are not run, since they may delete or restart anything.
+    /// `--take-ownership` is safe, because the plan has checked who owns each object.
     pub(super) fn release(
         &self,
         upgrade: bool,
@@ -83,7 +86,9 @@ impl Helm {
         let mut arguments =
             if upgrade { vec!["upgrade", "--reset-values", "--history-max=0"] } else { vec!["install"] };
         arguments.extend([release, &chart, "--no-hooks", "--skip-crds", "--take-ownership"]);
-        arguments.extend(self.kept_values.as_ref().map(|_| "--values=-"));
+        if self.kept_values.is_some() {
+            arguments.push("--values=-");
+        }
         arguments.extend(self.value_flags.iter().map(String::as_str).chain(flags.iter().copied()));
         self.run(&arguments, self.kept_values.as_deref().unwrap_or_default())
     }
@@ -104,14 +109,19 @@ impl Helm {
             .spawn()
             .map_err(cannot_run)?;
         // If Helm ends without reading, its own message says why.
-        _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+        if let Some(mut stdin) = child.stdin.take() {
+            _ = stdin.write_all(input.as_bytes());
+        }
         let output = child.wait_with_output().map_err(cannot_run)?;
         if output.status.success() {
             return Ok(String::from_utf8_lossy(&output.stdout).into());
         }
-        let message = String::from_utf8_lossy(&output.stderr).trim().to_owned();
-        let message =
-            self.secret_values.iter().fold(message, |message, value| message.replace(value, "(hidden)"));
+        let mut message = String::from_utf8_lossy(&output.stderr).into_owned();
+        for value in &self.secret_values {
+            message = message.replace(value, "(hidden)");
+        }
+        // An error is printed as one line.
+        let message = message.trim().replace('\n', " ");
         Err(format!("helm {} failed ({}): {message}", arguments.first().unwrap_or(&""), output.status))
     }
 }

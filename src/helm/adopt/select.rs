@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     Findings, Request,
-    api::Api,
+    discovery::Discovery,
     object::{Address, Addressed, find, is_core, merge},
     ownership::Owners,
 };
@@ -16,8 +16,9 @@ use crate::{
     model::{helm, items, join_truncated, text},
 };
 
-const LISTS_AT_ONCE: usize = 8;
+const MAX_CONCURRENT_LISTS: usize = 8;
 
+/// An object that the user named, such as `deployment:web`.
 #[derive(Clone)]
 pub struct Target {
     kind: String,
@@ -37,68 +38,82 @@ impl FromStr for Target {
     }
 }
 
+/// The objects to adopt, each once. What is missing or left out is recorded in `findings`.
 pub async fn select(
     cluster: &Cluster,
-    api: &Api,
+    discovery: &Discovery,
     request: &Request,
     findings: &mut Findings,
 ) -> Vec<Addressed> {
     let mut found = Vec::new();
-    for Target { kind, name } in &request.targets {
-        let Some(served) = api.called(kind) else {
-            findings
-                .problems
-                .push(format!("{kind}/{name}: the cluster has no such kind; see kubectl api-resources"));
-            continue;
-        };
-        let address =
-            Address { collection: served.collection(cluster.default_namespace()), name: name.clone() };
-        match findings.unless_problem(address.read(cluster).await) {
-            Some(Some(value)) => found.push(Addressed { address, value }),
-            Some(None) if request.ignore_missing => {
-                findings.left_out.push((address.to_string(), "it does not exist"))
-            }
-            Some(None) => findings.problems.push(format!(
-                "{address} is not among the {}; correct the name, or give --ignore-missing",
-                address.collection
-            )),
-            None => {}
-        }
+    for target in &request.targets {
+        found.extend(read_target(cluster, discovery, target, request, findings).await);
     }
     if let Some(selector) = &request.selector {
-        let labelled = labelled(cluster, api, selector, findings).await;
-        if labelled.as_ref().is_ok_and(Vec::is_empty) {
-            let namespace = cluster.default_namespace();
-            findings
-                .problems
-                .push(format!("nothing in namespace {namespace} matches {selector}; check -l and -n"));
+        match list_by_label(cluster, discovery, selector, findings).await {
+            Ok(objects) if objects.is_empty() => findings.problems.push(format!(
+                "nothing in namespace {} matches {selector}; check -l and -n",
+                cluster.default_namespace()
+            )),
+            Ok(objects) => found.extend(objects),
+            Err(error) => findings.problems.push(error.to_string()),
         }
-        found.extend(findings.unless_problem(labelled).into_iter().flatten());
     }
+
     let mut selected = Vec::new();
     for object in found {
-        match reason_to_leave_out(&object.value) {
-            Some(reason) => findings.left_out.push((object.address.to_string(), reason)),
-            None if find(&selected, &object.address).is_none() => selected.push(object),
-            None => {}
+        if let Some(reason) = reason_to_leave_out(&object.value) {
+            findings.left_out.push((object.address.to_string(), reason));
+        } else if find(&selected, &object.address).is_none() {
+            selected.push(object);
         }
     }
     selected
 }
 
-async fn labelled(
+async fn read_target(
     cluster: &Cluster,
-    api: &Api,
+    discovery: &Discovery,
+    Target { kind, name }: &Target,
+    request: &Request,
+    findings: &mut Findings,
+) -> Option<Addressed> {
+    let Some(served) = discovery.find_by_name(kind) else {
+        findings
+            .problems
+            .push(format!("{kind}/{name}: the cluster has no such kind; see kubectl api-resources"));
+        return None;
+    };
+    let address = Address { collection: served.collection(cluster.default_namespace()), name: name.clone() };
+    if let Some(value) = findings.ok_or_record(address.read(cluster).await)? {
+        return Some(Addressed { address, value });
+    }
+    if request.ignore_missing {
+        findings.left_out.push((address.to_string(), "it does not exist"));
+    } else {
+        findings.problems.push(format!(
+            "{address} is not among the {}; correct the name, or give --ignore-missing",
+            address.collection
+        ));
+    }
+    None
+}
+
+async fn list_by_label(
+    cluster: &Cluster,
+    discovery: &Discovery,
     selector: &str,
     findings: &mut Findings,
 ) -> Result<Vec<Addressed>, Error> {
-    let lists = api.searched_by_label().map(async |served| {
+    let lists = discovery.searched_by_label().map(async |served| {
         let collection = served.collection(cluster.default_namespace());
         let objects = list(cluster, &collection.clone().labelled(selector)).await;
         (collection, objects)
     });
-    let (mut found, mut forbidden) = (Vec::new(), Vec::new());
-    for (collection, objects) in stream::iter(lists).buffered(LISTS_AT_ONCE).collect::<Vec<_>>().await {
+    let mut found = Vec::new();
+    let mut forbidden = Vec::new();
+    for (collection, objects) in stream::iter(lists).buffered(MAX_CONCURRENT_LISTS).collect::<Vec<_>>().await
+    {
         let Some(objects) = allowed(objects)? else {
             forbidden.push(collection.resource.plural);
             continue;
@@ -136,7 +151,9 @@ fn reason_to_leave_out(object: &Value) -> Option<&'static str> {
         || Owners::of(object).is_made_by_kubernetes()
     {
         Some("Kubernetes generates it")
+    } else if metadata["deletionTimestamp"].is_string() {
+        Some("it is being deleted")
     } else {
-        metadata["deletionTimestamp"].is_string().then_some("it is being deleted")
+        None
     }
 }

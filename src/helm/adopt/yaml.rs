@@ -6,40 +6,50 @@ use serde_json::Value;
 /// Helm deletes this from whatever it renders.
 const NO_VALUE: &str = "<no value>";
 
+/// These keys come first in a map, as people write them.
+const LEADING_KEYS: [&str; 4] = ["apiVersion", "kind", "name", "metadata"];
+
+/// A Helm template that renders to `object`.
 pub fn template(object: &Value) -> String {
     document(object).replace("{{", r#"{{ "{{" }}"#)
 }
 
 pub fn document(object: &Value) -> String {
     let mut out = String::new();
-    write(object, 0, true, &mut out);
+    write(object, 0, After::Dash, &mut out);
     out.trim_start().to_owned()
 }
 
-/// Writes what follows a `key:`, or a `-` if `in_list`.
-fn write(value: &Value, depth: usize, in_list: bool, out: &mut String) {
+/// What stands before a value on its line.
+#[derive(Clone, Copy)]
+enum After {
+    Key,
+    Dash,
+}
+
+fn write(value: &Value, depth: usize, after: After, out: &mut String) {
     let indent = "  ".repeat(depth);
-    let begin = |position: usize, out: &mut String| match (position, in_list) {
-        (0, true) => out.push(' '),
-        (0, false) => *out += &format!("\n{indent}"),
-        _ => *out += &indent,
+    // A collection begins on the line of a dash, but on the line below a key.
+    let first_indent = match after {
+        After::Dash => " ".to_owned(),
+        After::Key => format!("\n{indent}"),
     };
+    let indent_of = |position: usize| if position == 0 { &first_indent } else { &indent };
     match value {
         Value::Object(map) if !map.is_empty() => {
             let mut entries: Vec<_> = map.iter().collect();
-            let first = ["apiVersion", "kind", "name", "metadata"];
-            entries.sort_by_key(|(key, _)| first.iter().position(|it| it == key).unwrap_or(first.len()));
+            entries.sort_by_key(|(key, _)| {
+                LEADING_KEYS.iter().position(|leading| leading == key).unwrap_or(LEADING_KEYS.len())
+            });
             for (position, (key, child)) in entries.into_iter().enumerate() {
-                begin(position, out);
-                *out += &format!("{}:", scalar(key));
-                write(child, depth + 1, false, out);
+                *out += &format!("{}{}:", indent_of(position), scalar(key));
+                write(child, depth + 1, After::Key, out);
             }
         }
         Value::Array(list) if !list.is_empty() => {
             for (position, item) in list.iter().enumerate() {
-                begin(position, out);
-                out.push('-');
-                write(item, depth + 1, true, out);
+                *out += &format!("{}-", indent_of(position));
+                write(item, depth + 1, After::Dash, out);
             }
         }
         Value::String(text) if fits_block(text) => {
@@ -57,7 +67,8 @@ fn needs_escape(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
 }
 
-/// Space at its start would be taken for indentation, and Helm trims that at the end of a file.
+/// Whether `text` can be a `|` block. Space at its start would be taken for indentation, and Helm trims space
+/// at the end of a file.
 fn fits_block(text: &str) -> bool {
     let body = text.strip_suffix('\n').unwrap_or(text);
     body.contains('\n')
