@@ -1,4 +1,4 @@
-.PHONY: test bench soak demo lint chart context deploy image image-offline e2e tools
+.PHONY: test bench soak fuzz demo lint chart context deploy image image-offline e2e tools
 
 # Set these on the command line. The environment does not count, so that no cluster is chosen by accident.
 CONTEXT =
@@ -17,6 +17,9 @@ bench: tools
 soak: tools
 	SEQUENCES=1000000 cargo test --locked --profile soak --lib model::at_rest
 	ROUNDS=100 cargo test --locked --test cluster walk::
+
+fuzz:
+	scripts/fuzz.sh
 
 demo: tools
 	cargo build --locked
