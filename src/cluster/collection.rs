@@ -10,6 +10,7 @@ use kube::{
 
 use crate::model::{Kind, SourceKind, helm, kinds};
 
+/// What a list or a watch asks for: a resource, narrowed by a namespace and by selectors.
 #[derive(Clone, Debug)]
 pub struct Collection {
     pub resource: ApiResource,
@@ -29,21 +30,20 @@ impl Collection {
         Collection::new(kind.group, kind.version, kind.kind, kind.plural)
     }
 
-    /// Without most of those that are part of another workload: a Deployment keeps ten ReplicaSets.
+    /// Leaves out the ReplicaSets of Deployments and Rollouts, each of which keeps about ten.
+    /// Other owned workloads have no label to select them by, so callers must still check the owner.
     pub fn unowned(kind: &Kind) -> Collection {
-        Collection::workloads(kind).labelled(
-            (*kind == kinds::REPLICA_SET).then_some("!pod-template-hash,!rollouts-pod-template-hash"),
-        )
+        let all = Collection::workloads(kind);
+        if *kind == kinds::REPLICA_SET {
+            return all.labelled("!pod-template-hash,!rollouts-pod-template-hash");
+        }
+        all
     }
 
-    /// Without Helm's release Secrets, which are many, large and read by no pod.
+    /// Leaves out Helm's release Secrets, which are many, large and read by no pod.
     pub fn sources(kind: SourceKind) -> Collection {
-        let all = Collection::new(
-            if kind == SourceKind::ProviderClass { kinds::POD_MOUNT.group } else { "" },
-            "v1",
-            kind.kind(),
-            kind.plural(),
-        );
+        let group = if kind == SourceKind::ProviderClass { kinds::POD_MOUNT.group } else { "" };
+        let all = Collection::new(group, "v1", kind.kind(), kind.plural());
         if kind == SourceKind::Secret { all.field("type", "!=", helm::RELEASE_TYPE) } else { all }
     }
 
@@ -67,32 +67,31 @@ impl Collection {
         Collection { namespace: namespace.into().map(str::to_owned), ..self }
     }
 
-    pub fn labelled<'a>(self, selector: impl Into<Option<&'a str>>) -> Collection {
-        let all: Vec<_> = self
-            .labels
-            .as_deref()
-            .into_iter()
-            .chain(selector.into())
-            .filter(|part| !part.is_empty())
-            .collect();
-        Collection { labels: Some(all.join(",")).filter(|all| !all.is_empty()), ..self }
+    /// Adds a label selector to those already set.
+    pub fn labelled<'a>(mut self, selector: impl Into<Option<&'a str>>) -> Collection {
+        append_selector(&mut self.labels, selector.into().unwrap_or_default());
+        self
     }
 
-    /// Only the object of that name. Unlike a GET, a list can be asked for a past version.
+    /// Selects only the object of that name. Unlike a GET, a list can be asked for a past version.
     pub fn named(self, name: &str) -> Collection {
         Collection { fields: None, ..self }.field("metadata.name", "=", name)
     }
 
+    /// Adds a field selector to those already set.
     pub fn field(mut self, field: &str, operator: &str, value: &str) -> Collection {
-        let value = value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
-        let before = self.fields.take().map(|before| before + ",").unwrap_or_default();
-        Collection { fields: Some(format!("{before}{field}{operator}{value}")), ..self }
+        let escaped = value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+        append_selector(&mut self.fields, &format!("{field}{operator}{escaped}"));
+        self
     }
 
-    /// Names one of them in a message.
-    pub(super) fn one(&self, name: &str) -> String {
-        let place = self.namespace.iter().map(|namespace| format!(" in namespace {namespace}"));
-        format!("{}/{name}{}", self.resource.kind.to_ascii_lowercase(), place.collect::<String>())
+    /// Names one object in a message, as in "deployment/web in namespace shop".
+    pub(super) fn describe(&self, name: &str) -> String {
+        let kind = self.resource.kind.to_ascii_lowercase();
+        match &self.namespace {
+            Some(namespace) => format!("{kind}/{name} in namespace {namespace}"),
+            None => format!("{kind}/{name}"),
+        }
     }
 
     pub(super) fn request(&self) -> kube::core::Request {
@@ -100,9 +99,21 @@ impl Collection {
     }
 }
 
+fn append_selector(selectors: &mut Option<String>, selector: &str) {
+    if selector.is_empty() {
+        return;
+    }
+    *selectors = match selectors.take() {
+        Some(earlier) => Some(format!("{earlier},{selector}")),
+        None => Some(selector.to_owned()),
+    };
+}
+
 impl fmt::Display for Collection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.resource.plural)?;
-        self.namespace.iter().try_for_each(|namespace| write!(f, " in namespace {namespace}"))
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} in namespace {namespace}", self.resource.plural),
+            None => f.write_str(&self.resource.plural),
+        }
     }
 }

@@ -1,15 +1,13 @@
 //! Finding the cluster as kubectl does.
 
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
 
-use http::{HeaderValue, header::USER_AGENT};
 use kube::{
-    Client, Config,
+    Config,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
-use super::Clock;
-use crate::model::Time;
+use super::Cluster;
 
 /// Which cluster to talk to.
 #[derive(Clone, Debug, Default)]
@@ -25,41 +23,6 @@ pub struct Connection {
 pub struct ConnectError {
     what: String,
     cause: String,
-}
-
-#[derive(Clone)]
-pub struct Cluster {
-    pub(super) client: Client,
-    pub(super) server: Arc<str>,
-    clock: Clock,
-}
-
-impl Cluster {
-    pub fn new(mut config: Config) -> Result<Cluster, String> {
-        // Its retries would hide a refusal for minutes. Callers back off for themselves.
-        config.default_retry = false;
-        config
-            .headers
-            .push((USER_AGENT, HeaderValue::from_static(concat!("freshen/", env!("CARGO_PKG_VERSION")))));
-        let server = config.cluster_url.to_string().trim_end_matches('/').into();
-        let client = Client::try_from(config).map_err(|error| error.to_string().replace('\n', " "))?;
-        Ok(Cluster::with_client(client, server, Clock::System))
-    }
-
-    /// Tests give a client that talks to a cluster in memory, and a simulated clock.
-    pub fn with_client(client: Client, server: Arc<str>, clock: Clock) -> Cluster {
-        Cluster { client, server, clock }
-    }
-
-    /// The current time. Layers that do no I/O are given this, and read no clock themselves.
-    pub fn now(&self) -> Time {
-        self.clock.now()
-    }
-
-    /// The namespace of the context, or in a pod that of the pod.
-    pub fn default_namespace(&self) -> &str {
-        self.client.default_namespace()
-    }
 }
 
 impl Connection {

@@ -1,22 +1,29 @@
-//! The API server: connecting, requests and watches. Every request has a timeout, none is retried
-//! here, and no error quotes a reply, which may hold Secret values.
+//! The API server: connecting, requests and watches. Every request has a timeout, only watches retry,
+//! and no error quotes a reply, which may hold Secret values.
 
 mod backoff;
+mod client;
 mod clock;
 mod collection;
 mod connect;
 mod discovery;
 mod error;
-mod paging;
+mod headers;
+mod list;
 mod reads;
 mod request;
+mod restore;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 pub use backoff::Backoff;
+pub use client::Cluster;
 pub use clock::Clock;
 pub use collection::Collection;
-pub use connect::{Cluster, ConnectError, Connection};
+pub use connect::{ConnectError, Connection};
 pub use error::{Error, allowed, root_cause};
+pub use headers::retry_after;
 pub use reads::Autoscaled;
 pub use watch::WatchUpdate;
 

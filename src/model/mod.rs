@@ -72,6 +72,15 @@ pub fn join_truncated<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) 
     }
 }
 
+/// `text` with its control characters written as escapes, so that it cannot forge a line or drive a terminal.
+pub fn escape_controls(text: &str) -> std::borrow::Cow<'_, str> {
+    if !text.contains(char::is_control) {
+        return text.into();
+    }
+    let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
+    text.chars().map(escape).collect::<String>().into()
+}
+
 /// The first `limit` bytes of `text`, at most.
 pub fn truncate(text: &str, limit: usize) -> &str {
     &text[..text.floor_char_boundary(limit)]
