@@ -1,39 +1,65 @@
-//! The way in which a workload is restarted, from its kind and its annotations.
+//! Chooses how a workload is restarted, from its kind, its state and its annotations.
 
-use super::{PodReplacement, Policy, Strategy, WorkloadObject, kinds};
+use super::{PauseReason, PodReplacement, Policy, Strategy, WorkloadObject};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RestartMethod {
+    /// Change the pod template, and let the workload's controller roll it out.
     Template,
-    /// Pod by pod.
+    /// Evict the pods one by one.
     Evict,
-    /// Pod by pod, but only when a person asks: its owner may have chosen OnDelete on purpose.
+    /// Like `Evict`, but only when a person asks: the owner may have chosen OnDelete on purpose.
     EvictOnRequest,
-    /// Argo Rollouts evicts the pods itself.
+    /// Set `spec.restartAt`, which makes Argo Rollouts evict the pods itself.
     RestartAt,
+    /// Create one more Job.
     Rerun,
 }
 
 impl RestartMethod {
     /// None for what is left alone: a Pod, and a Job or CronJob that has not asked to be run again.
     pub fn of(workload: &WorkloadObject, policy: &Policy) -> Option<RestartMethod> {
-        let asked = |strategy| policy.strategy == strategy && policy.strategy_is_own;
-        let is_argo = *workload.argo_rollout.as_ref().unwrap_or(&workload.id).kind == kinds::ARGO_ROLLOUT;
-        Some(match workload.rollout.replacement {
-            PodReplacement::Never => return None,
-            PodReplacement::NextRun => asked(Strategy::Rerun).then_some(RestartMethod::Rerun)?,
-            PodReplacement::OnDelete if policy.opt_in_is_own || asked(Strategy::Evict) => {
-                RestartMethod::Evict
+        // A strategy that is inherited from the Namespace is not enough for the riskier methods.
+        let asks_for = |strategy| policy.strategy == strategy && policy.strategy_is_own;
+        let without_template =
+            if workload.is_argo_rollout() { RestartMethod::RestartAt } else { RestartMethod::Evict };
+
+        match workload.rollout.replacement {
+            PodReplacement::Never => None,
+            PodReplacement::NextRun if asks_for(Strategy::Rerun) => Some(RestartMethod::Rerun),
+            PodReplacement::NextRun => None,
+            PodReplacement::OnDelete if policy.opt_in_is_own || asks_for(Strategy::Evict) => {
+                Some(RestartMethod::Evict)
             }
-            PodReplacement::OnDelete => RestartMethod::EvictOnRequest,
-            PodReplacement::Replicas => RestartMethod::Evict,
-            _ if policy.strategy != Strategy::Evict => RestartMethod::Template,
-            _ if is_argo => RestartMethod::RestartAt,
-            _ => RestartMethod::Evict,
-        })
+            PodReplacement::OnDelete => Some(RestartMethod::EvictOnRequest),
+            PodReplacement::Replicas | PodReplacement::InPlace | PodReplacement::Environment => {
+                Some(RestartMethod::Evict)
+            }
+            PodReplacement::Aborted => Some(without_template),
+            PodReplacement::Template | PodReplacement::Instantiate => {
+                if policy.strategy == Strategy::Evict || template_is_unsuitable(workload) {
+                    Some(without_template)
+                } else {
+                    Some(RestartMethod::Template)
+                }
+            }
+        }
     }
 
+    /// Whether freshen itself evicts the pods.
     pub fn evicts(self) -> bool {
         matches!(self, RestartMethod::Evict | RestartMethod::EvictOnRequest)
     }
+}
+
+/// The cases in which a new template would be the wrong way to restart an Argo Rollout.
+fn template_is_unsuitable(workload: &WorkloadObject) -> bool {
+    // Someone's new image is waiting at a canary step. A new template would clear the pause and begin
+    // the steps again, and the stable pods would stay stale until that image is promoted.
+    if workload.rollout.pause == Some(PauseReason::Step) && !workload.update_is_only_a_restart() {
+        return true;
+    }
+    // The `workloadRef` names a ReplicaSet or a paused Deployment that runs pods of its own. A new
+    // template would replace only the Rollout's pods.
+    workload.template_holder.as_ref().is_some_and(|holder| !holder.replacement.rolls() || holder.pause.is_some())
 }

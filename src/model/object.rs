@@ -1,4 +1,4 @@
-//! Any object as it arrives, less the parts that are large or that may hold Secret values.
+//! Any Kubernetes object as it arrives, without the parts that are large or may hold Secret values.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -7,13 +7,16 @@ use serde_json::Value;
 
 use super::{SmallMap, Time, dialect, helm, small_map::tight};
 
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
 pub type Annotations = SmallMap<String, String>;
 
-/// A `resourceVersion`. Writes to one etcd are ordered by it, whatever their kinds.
+/// A `resourceVersion`. Kubernetes promises their order only within one resource, such as ConfigMaps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ResourceVersion(pub u64);
 
 impl ResourceVersion {
+    /// Text that is not a number gives 0, which is older than any version.
     pub fn parse(text: &str) -> ResourceVersion {
         ResourceVersion(text.parse().unwrap_or_default())
     }
@@ -26,50 +29,45 @@ impl fmt::Display for ResourceVersion {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(from = "WireObject")]
 pub struct Object {
     pub metadata: Metadata,
     pub spec: Value,
     pub status: Value,
 }
 
+impl Object {
+    /// The entry of `status.conditions` with this type, or null.
+    pub fn condition(&self, condition_type: &str) -> &Value {
+        let mut conditions = items(&self.status["conditions"]).iter();
+        conditions.find(|condition| condition["type"] == condition_type).unwrap_or(&Value::Null)
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(from = "WireMetadata")]
 pub struct Metadata {
-    #[serde(deserialize_with = "or_default")]
     pub name: String,
-    #[serde(deserialize_with = "or_default")]
     pub namespace: String,
-    #[serde(deserialize_with = "or_default")]
     pub uid: String,
-    #[serde(rename = "resourceVersion", deserialize_with = "version")]
     pub version: ResourceVersion,
     pub generation: Option<i64>,
-    #[serde(deserialize_with = "time")]
     pub creation_timestamp: Option<Time>,
-    #[serde(deserialize_with = "time")]
     pub deletion_timestamp: Option<Time>,
-    #[serde(deserialize_with = "labels")]
+    pub deletion_grace_period_seconds: Option<i64>,
     pub labels: BTreeMap<String, String>,
-    /// Only those that a dialect reads. kubectl's last-applied one holds Secret values.
-    #[serde(deserialize_with = "annotations")]
+    /// Only the annotations that freshen reads. kubectl's last-applied one can hold Secret values.
     pub annotations: Annotations,
-    #[serde(deserialize_with = "or_default")]
     pub owner_references: Vec<Owner>,
-    #[serde(deserialize_with = "or_default")]
-    managed_fields: Vec<Touch>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-struct Touch {
-    #[serde(default, deserialize_with = "time")]
-    time: Option<Time>,
+    /// The manifest that was last applied has `annotations:` in its pod template with nothing under it.
+    /// The next client-side apply would remove an annotation that freshen put there.
+    pub applies_empty_pod_annotations: bool,
+    last_written: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Owner {
-    #[serde(rename = "apiVersion")]
     pub api_version: String,
     pub kind: String,
     pub name: String,
@@ -82,9 +80,10 @@ impl Metadata {
         Metadata { namespace: namespace.into(), name: name.into(), ..Metadata::default() }
     }
 
-    /// Only a hint: a label edit moves it, and removing a key does not.
+    /// The latest time in `managedFields`. It is only a hint: a label edit moves it, and removing a key
+    /// does not.
     pub fn last_written(&self) -> Option<Time> {
-        self.managed_fields.iter().filter_map(|touch| touch.time).max()
+        self.last_written
     }
 
     pub fn controller(&self) -> Option<&Owner> {
@@ -92,45 +91,114 @@ impl Metadata {
     }
 }
 
-/// The items of an array, and none for anything else.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireObject {
+    metadata: WireMetadata,
+    spec: Value,
+    status: Value,
+}
+
+/// Metadata as the API server or a manifest has it. A manifest may have null for any field, and the
+/// API server accepts times that jiff does not. Neither must fail a whole list.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireMetadata {
+    name: Option<String>,
+    namespace: Option<String>,
+    uid: Option<String>,
+    resource_version: Value,
+    generation: Option<i64>,
+    creation_timestamp: Value,
+    deletion_timestamp: Value,
+    deletion_grace_period_seconds: Value,
+    labels: Value,
+    annotations: Value,
+    owner_references: Option<Vec<Owner>>,
+    managed_fields: Option<Vec<ManagedFieldsEntry>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ManagedFieldsEntry {
+    time: Value,
+}
+
+impl From<WireObject> for Object {
+    fn from(wire: WireObject) -> Object {
+        // ConfigMaps and Secrets have no `spec`, so their last applied manifests are never parsed.
+        let applies_empty_pod_annotations = wire.spec.is_object()
+            && serde_json::from_str::<Value>(text(&wire.metadata.annotations[LAST_APPLIED]))
+                .is_ok_and(|manifest| has_empty_pod_annotations(&manifest["spec"]));
+        let metadata = Metadata { applies_empty_pod_annotations, ..wire.metadata.into() };
+        Object { metadata, spec: wire.spec, status: wire.status }
+    }
+}
+
+/// Looks for a pod template at any depth, since a custom kind can keep its template anywhere.
+fn has_empty_pod_annotations(value: &Value) -> bool {
+    let Some(fields) = value.as_object() else {
+        return false;
+    };
+    if !value["spec"]["containers"].is_array() {
+        return fields.values().any(has_empty_pod_annotations);
+    }
+    match value["metadata"].get("annotations") {
+        Some(Value::Null) => true,
+        Some(Value::Object(annotations)) => annotations.is_empty(),
+        _ => false,
+    }
+}
+
+impl From<WireMetadata> for Metadata {
+    fn from(wire: WireMetadata) -> Metadata {
+        let time = |value: &Value| Time::deserialize(value).ok();
+        let is_read = |key: &str| key == helm::RELEASE_NAME || dialect::is_mentioned(key);
+        Metadata {
+            name: wire.name.unwrap_or_default(),
+            namespace: wire.namespace.unwrap_or_default(),
+            uid: wire.uid.unwrap_or_default(),
+            version: ResourceVersion::parse(text(&wire.resource_version)),
+            generation: wire.generation,
+            creation_timestamp: time(&wire.creation_timestamp),
+            deletion_timestamp: time(&wire.deletion_timestamp),
+            deletion_grace_period_seconds: wire.deletion_grace_period_seconds.as_i64(),
+            labels: text_map(&wire.labels, |_| true),
+            annotations: tight(text_map(&wire.annotations, is_read)),
+            owner_references: wire.owner_references.unwrap_or_default(),
+            applies_empty_pod_annotations: false,
+            last_written: wire.managed_fields.iter().flatten().filter_map(|entry| time(&entry.time)).max(),
+        }
+    }
+}
+
+/// The items of an array. Any other value has none.
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// The text of a string, and none for anything else.
+/// The text of a string. Any other value gives the empty string.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// The entries of a map whose keys are `wanted`, as text. Manifests may leave `true` or `3` unquoted.
+/// The entries of a map whose keys are `wanted`, as text. A manifest may leave `true` or `3` unquoted.
 pub fn text_map(map: &Value, wanted: fn(&str) -> bool) -> BTreeMap<String, String> {
-    let entries = map.as_object().into_iter().flatten().filter(|(key, _)| wanted(key));
+    let mut entries = BTreeMap::new();
+    for (key, value) in map.as_object().into_iter().flatten() {
+        if !wanted(key) {
+            continue;
+        }
+        let value = match value {
+            Value::Null | Value::String(_) => text(value).to_owned(),
+            other => other.to_string(),
+        };
+        entries.insert(key.clone(), value);
+    }
     entries
-        .map(|(key, value)| match value {
-            Value::Null | Value::String(_) => (key.clone(), text(value).to_owned()),
-            other => (key.clone(), other.to_string()),
-        })
-        .collect()
 }
 
+/// For `#[serde(deserialize_with)]`: reads null as the type's default.
 pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
     Option::deserialize(from).map(Option::unwrap_or_default)
-}
-
-/// The API server takes times that jiff does not, and one object must not fail a whole list.
-fn time<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Time>, D::Error> {
-    Value::deserialize(from).map(|value| Time::deserialize(value).ok())
-}
-
-fn version<'de, D: Deserializer<'de>>(from: D) -> Result<ResourceVersion, D::Error> {
-    Value::deserialize(from).map(|value| ResourceVersion::parse(text(&value)))
-}
-
-fn labels<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String>, D::Error> {
-    Value::deserialize(from).map(|map| text_map(&map, |_| true))
-}
-
-fn annotations<'de, D: Deserializer<'de>>(from: D) -> Result<Annotations, D::Error> {
-    Value::deserialize(from)
-        .map(|map| tight(text_map(&map, |key| key == helm::RELEASE_NAME || dialect::is_mentioned(key))))
 }

@@ -1,18 +1,22 @@
-//! A Deployment, StatefulSet or any other row of the table of kinds, reduced on arrival.
+//! A Deployment, StatefulSet or any other kind of workload, reduced on arrival to what freshen needs.
+
+pub(super) mod marks;
+mod pod_selector;
 
 use std::{fmt, ops::Deref, sync::Arc};
 
-use serde_json::Value;
+use marks::MarkLocation;
+pub use pod_selector::PodSelector;
 
 use super::{
-    Annotations, Digest, Kind, MovedFrom, Object, Placement, References, ResourceVersion, Rollout,
+    Annotations, Digest, Kind, MovedFrom, Object, Placement, Pod, References, ResourceVersion, Rollout,
     annotation, dialect, helm,
-    kinds::{self, KindClass, Ownership},
-    object::{items, text, text_map},
+    kinds::{self, KindClass},
+    object::{text, text_map},
     small_map::tight,
 };
 
-/// Shared, since every index, queue and timer holds one.
+/// A workload's namespace, kind and name. Indexes and queues hold many copies, so they share one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WorkloadId(Arc<Names>);
 
@@ -49,16 +53,23 @@ pub struct WorkloadObject {
     pub uid: String,
     pub version: ResourceVersion,
     pub deleting: bool,
+    /// The workload is freshen's own operator.
     pub is_freshen: bool,
-    /// Another workload controls it, and has copied its own annotations to it.
+    /// The workload is part of another, as a ReplicaSet is of a Deployment. Its annotations are only
+    /// copies of its owner's.
     pub is_owned: bool,
+    /// The Helm release that the workload belongs to.
     pub release: Option<String>,
-    /// Those that people set; what freshen writes has fields of its own.
+    /// The annotations that people set. Those that freshen writes have fields of their own.
     pub annotations: Annotations,
     pub template_annotations: Annotations,
-    /// Of the whole template, the checksum included.
+    /// Hash of the whole pod template, including the checksum.
     pub template: Digest,
+    /// Hash of the template's `spec`, which freshen never changes.
+    pod_spec: Digest,
+    /// The checksum in the pod template, whether it is an annotation or a label.
     pub checksum: Option<String>,
+    mark_location: MarkLocation,
     pub approved: Option<String>,
     pub references: References,
     pub pods: PodSelector,
@@ -66,156 +77,155 @@ pub struct WorkloadObject {
     pub placement: Placement,
     pub moved_from: Option<MovedFrom>,
     pub leftovers: Box<[dialect::Leftover]>,
-    /// For a Rollout with a `workloadRef`: that workload, and the generation of it that was observed.
+    /// Set on an Argo Rollout with a `workloadRef`: the workload that holds its template, and the
+    /// generation of that workload that Argo has observed.
     pub workload_ref: Option<Box<(WorkloadId, i64)>>,
-    /// For that workload: the Rollout that runs its template.
+    /// Set by [`WorkloadObject::driven_by`]: the Argo Rollout that runs this workload's template.
     pub argo_rollout: Option<WorkloadId>,
+    /// Set by [`WorkloadObject::driven_by`] if this workload runs pods of its own beside those of the
+    /// Argo Rollout: the state of its own rollout.
+    pub template_holder: Option<Box<Rollout>>,
     pub rollout: Rollout,
-}
-
-/// How to find a workload's pods.
-#[derive(Clone, Debug)]
-pub struct PodSelector {
-    /// As the API takes it.
-    pub selector: String,
-    ownership: Ownership,
-    /// The UID or the name, as `ownership` asks for.
-    owner: String,
 }
 
 impl WorkloadObject {
     pub fn reduce(kind: &'static Kind, object: &Object) -> WorkloadObject {
         let metadata = &object.metadata;
-        let template = kind.template(&object.spec);
         let mut annotations = metadata.annotations.clone();
         annotations.remove(annotation::RECORD);
         annotations.remove(annotation::PROGRESS);
-        let mut template_annotations = text_map(&template["metadata"]["annotations"], dialect::is_mentioned);
-        let checksum = template_annotations.remove(annotation::CHECKSUM);
+        let release = annotations.remove(helm::RELEASE_NAME);
+        let approved = annotations.remove(annotation::APPROVED);
+
+        let template = kind.template(&object.spec);
+        let template_labels = text_map(&template["metadata"]["labels"], marks::is_mark);
+        let mut template_annotations =
+            tight(text_map(&template["metadata"]["annotations"], dialect::is_mentioned));
+        let checksum = marks::read_checksum(&template_annotations, &template_labels);
+        let moved_from = marks::read_moved_from(&template_annotations, &template_labels);
+        template_annotations.remove(annotation::CHECKSUM);
+        template_annotations.remove(annotation::MOVED_FROM);
+        let pod_spec = Digest::of([template["spec"].to_string()]);
+
         WorkloadObject {
             id: WorkloadId::new(&metadata.namespace, kind, &metadata.name),
             uid: metadata.uid.clone(),
             version: metadata.version,
             deleting: metadata.deletion_timestamp.is_some(),
             is_freshen: metadata.labels.get("app.kubernetes.io/name").is_some_and(|name| name == "freshen"),
-            is_owned: metadata.controller().is_some_and(|owner| {
-                kind.class == KindClass::UsuallyOwned || owner.api_version.starts_with("serving.knative.dev/")
-            }),
-            release: annotations.remove(helm::RELEASE_NAME),
-            approved: annotations.remove(annotation::APPROVED),
+            is_owned: is_part_of_another_workload(kind, object),
+            release,
             annotations,
-            placement: Placement::of(&template["spec"]),
-            moved_from: template_annotations
-                .remove(annotation::MOVED_FROM)
-                .and_then(|text| MovedFrom::read(&text)),
-            template_annotations: tight(template_annotations),
-            template: Digest::of([template.to_string()]),
+            template_annotations,
+            template: Digest::of([template["metadata"].to_string(), pod_spec.to_string()]),
+            pod_spec,
             checksum,
+            mark_location: MarkLocation::new(template, &template_labels, metadata.applies_empty_pod_annotations),
+            approved,
             references: References::of(kind.pod_spec(&object.spec)),
             pods: PodSelector::new(kind, object),
-            rollout: (kind.rollout)(object),
             generation: metadata.generation.unwrap_or_default(),
-            workload_ref: borrowed(kind, object),
-            argo_rollout: None,
+            placement: Placement::of(&template["spec"]),
+            moved_from,
             leftovers: dialect::leftovers(kind, object),
+            workload_ref: workload_ref(kind, object).map(Box::new),
+            argo_rollout: None,
+            template_holder: None,
+            rollout: (kind.rollout)(object),
         }
     }
 
-    /// Whether a drain has to get its pods off the node. Those of any kind of DaemonSet stay.
+    /// Whether a drain has to get the pods off the node. Those of any kind of DaemonSet stay.
     pub fn is_evicted_by_drain(&self) -> bool {
-        self.rollout.replacement.has_lasting_pods() && self.id.kind.kind != kinds::DAEMON_SET.kind
+        self.rollout.replacement.has_lasting_pods() && !self.rollout.one_pod_per_node
+    }
+
+    /// Whether this is an Argo Rollout, or a workload that has been joined with one.
+    pub fn is_argo_rollout(&self) -> bool {
+        self.argo_rollout.is_some() || *self.id.kind == kinds::ARGO_ROLLOUT
     }
 
     /// Whether the pod belongs to a superseded revision, which its controller removes in its own time.
-    pub fn is_retiring(&self, _pod: &super::Pod) -> bool {
-        false
+    /// Argo Rollouts waits for `scaleDownDelaySeconds`, and Knative until the revision has been idle.
+    pub fn is_retiring(&self, pod: &Pod) -> bool {
+        self.rollout.is_promoted && self.rollout.is_outdated(pod)
     }
 
-    /// The two as one workload. It is known by the one that has the template, so that one patch can
-    /// still set checksum and record, but its pods and its progress are the Rollout's.
-    pub fn driven_by(&self, argo_rollout: &WorkloadObject) -> WorkloadObject {
-        let observed = argo_rollout.rollout.observed
-            && argo_rollout.workload_ref.as_ref().is_some_and(|borrowed| borrowed.1 >= self.generation);
-        let pods = PodSelector {
-            selector: [&argo_rollout.pods.selector, &self.pods.selector]
-                .into_iter()
-                .find(|it| !it.is_empty())
-                .cloned()
-                .unwrap_or_default(),
-            ..argo_rollout.pods.clone()
-        };
-        WorkloadObject {
-            annotations: self
-                .annotations
-                .clone()
-                .into_iter()
-                .chain(argo_rollout.annotations.clone())
-                .collect(),
-            rollout: Rollout {
-                observed,
-                finished: self.rollout.finished.or(argo_rollout.rollout.finished),
-                ..argo_rollout.rollout
-            },
-            pods,
-            argo_rollout: Some(argo_rollout.id.clone()),
-            ..self.clone()
+    /// The checksum for a restart, made from a `token` that is unique to that restart.
+    ///
+    /// An Argo Rollout can wait at a step for days, and freshen must then know whether the waiting
+    /// update is just its own restart or someone's new image. So where the restart is the whole update,
+    /// the checksum ends in a hash of the pod spec. A later deploy keeps the checksum but changes the
+    /// pod spec, and the two no longer match.
+    pub fn new_checksum(&self, token: &str) -> String {
+        if self.is_argo_rollout() && (self.rollout.is_promoted || self.update_is_only_a_restart()) {
+            return format!("{token}-{}", self.pod_spec);
         }
-    }
-}
-
-fn borrowed(kind: &Kind, Object { metadata, spec, status }: &Object) -> Option<Box<(WorkloadId, i64)>> {
-    let reference = spec.get("workloadRef").filter(|_| *kind == kinds::ARGO_ROLLOUT)?;
-    let kind =
-        [&kinds::DEPLOYMENT, &kinds::REPLICA_SET].into_iter().find(|kind| reference["kind"] == kind.kind)?;
-    let id = WorkloadId::new(&metadata.namespace, kind, text(&reference["name"]));
-    Some(Box::new((id, text(&status["workloadObservedGeneration"]).parse().unwrap_or_default())))
-}
-
-impl PodSelector {
-    fn new(kind: &Kind, Object { metadata, spec, .. }: &Object) -> PodSelector {
-        let (selector, owner) = match kind.ownership {
-            Ownership::Direct => (selector(&spec["selector"]), &metadata.uid),
-            Ownership::Revision(_) => (selector(&spec["selector"]), &metadata.name),
-            Ownership::Label(label) => (format!("{label}={}", metadata.name), &metadata.name),
-        };
-        PodSelector { selector, ownership: kind.ownership, owner: owner.clone() }
+        token.to_owned()
     }
 
-    pub fn contains(&self, pod: &Object) -> bool {
-        let (labels, Some(controller)) = (&pod.metadata.labels, pod.metadata.controller()) else {
-            return false;
-        };
-        match self.ownership {
-            Ownership::Direct => controller.uid == self.owner,
-            Ownership::Label(label) => labels.get(label) == Some(&self.owner),
-            Ownership::Revision(label) => {
-                let stem = labels
-                    .get(label)
-                    .and_then(|revision| controller.name.strip_suffix(revision)?.strip_suffix('-'));
-                // Kubernetes shortens the stem of a name that would be too long.
-                stem.is_some_and(|stem| {
-                    stem == self.owner || controller.name.len() == 253 && self.owner.starts_with(stem)
-                })
+    /// Whether an Argo Rollout's update changes nothing but the checksum. See [`Self::new_checksum`].
+    pub(super) fn update_is_only_a_restart(&self) -> bool {
+        self.checksum.as_ref().is_some_and(|checksum| checksum.ends_with(&format!("-{}", self.pod_spec)))
+    }
+
+    /// Joins this workload and the Argo Rollout that names it in `workloadRef` into one workload.
+    ///
+    /// The result keeps this workload's identity, because it has the template, and one patch has to
+    /// set both the checksum and the record. The pods and the rollout's state come from Argo.
+    pub fn driven_by(&self, argo_rollout: &WorkloadObject) -> WorkloadObject {
+        let mut joined = self.clone();
+        joined.argo_rollout = Some(argo_rollout.id.clone());
+        joined.annotations = self.annotations.clone().into_iter().chain(argo_rollout.annotations.clone()).collect();
+
+        joined.pods = argo_rollout.pods.clone();
+        if joined.pods.selector.is_empty() {
+            // A Rollout without a selector uses that of the referenced workload.
+            joined.pods.selector.clone_from(&self.pods.selector);
+        }
+
+        joined.rollout = argo_rollout.rollout;
+        let observed_generation = argo_rollout.workload_ref.as_deref().map(|(_, generation)| *generation);
+        if observed_generation < Some(self.generation) {
+            // Argo's status is about an earlier template.
+            joined.rollout.observed = false;
+            joined.rollout.controller_failed = false;
+        }
+        // This workload's `finished` is set only while the operator is restarting it in several steps.
+        joined.rollout.finished = self.rollout.finished.or(argo_rollout.rollout.finished);
+
+        // During a migration to Argo, the Deployment keeps running pods. They read the same sources.
+        if self.rollout.desired > 0 || self.rollout.total > 0 {
+            joined.pods = joined.pods.union(&self.pods);
+            joined.template_holder = Some(Box::new(self.rollout));
+            if self.rollout.pause.is_none() && !self.rollout.is_complete() {
+                joined.rollout.finished = Some(false);
+                joined.rollout.controller_in_charge &= !argo_rollout.rollout.is_complete();
             }
         }
+        joined
     }
 }
 
-fn selector(selector: &Value) -> String {
-    // A ReplicationController's is a plain map of labels.
-    let plain = selector.get("matchLabels").is_none() && selector.get("matchExpressions").is_none();
-    let labels = text_map(if plain { selector } else { &selector["matchLabels"] }, |_| true)
-        .into_iter()
-        .map(|(key, value)| format!("{key}={value}"));
-    let expressions = items(&selector["matchExpressions"]).iter().map(|expression| {
-        let key = text(&expression["key"]);
-        let values = items(&expression["values"]).iter().map(text).collect::<Vec<_>>().join(",");
-        match text(&expression["operator"]) {
-            "In" => format!("{key} in ({values})"),
-            "NotIn" => format!("{key} notin ({values})"),
-            "DoesNotExist" => format!("!{key}"),
-            _ => key.to_owned(),
-        }
-    });
-    labels.chain(expressions).collect::<Vec<_>>().join(",")
+fn is_part_of_another_workload(kind: &Kind, object: &Object) -> bool {
+    let Some(owner) = object.metadata.controller() else {
+        return false;
+    };
+    // A Deployment that some operator owns is still a workload, but Knative's is part of a Service.
+    kind.class == KindClass::UsuallyOwned || owner.api_version.starts_with("serving.knative.dev/")
+}
+
+fn workload_ref(kind: &Kind, object: &Object) -> Option<(WorkloadId, i64)> {
+    if *kind != kinds::ARGO_ROLLOUT {
+        return None;
+    }
+    let reference = &object.spec["workloadRef"];
+    let referenced_kind = match text(&reference["kind"]) {
+        "Deployment" => &kinds::DEPLOYMENT,
+        "ReplicaSet" => &kinds::REPLICA_SET,
+        _ => return None,
+    };
+    let id = WorkloadId::new(&object.metadata.namespace, referenced_kind, text(&reference["name"]));
+    let observed_generation = text(&object.status["workloadObservedGeneration"]).parse().unwrap_or_default();
+    Some((id, observed_generation))
 }

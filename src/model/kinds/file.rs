@@ -40,7 +40,7 @@ impl Row {
             self.version.leak(),
             self.kind.leak(),
             self.plural.leak(),
-            status::conventional,
+            status::generic::by_convention,
         );
         Ok(Box::leak(Box::new(Kind { template, ownership, ..row })))
     }

@@ -76,65 +76,65 @@ pub static DEPLOYMENT: Kind = Kind {
     ..built_in(
         KindClass::Core,
         Some("deploy"),
-        row("apps", "v1", "Deployment", "deployments", status::deployment),
+        row("apps", "v1", "Deployment", "deployments", status::built_in::deployment),
     )
 };
 pub static STATEFUL_SET: Kind = built_in(
     KindClass::Core,
     Some("sts"),
-    row("apps", "v1", "StatefulSet", "statefulsets", status::stateful_set),
+    row("apps", "v1", "StatefulSet", "statefulsets", status::built_in::stateful_set),
 );
 pub static DAEMON_SET: Kind =
-    built_in(KindClass::Core, Some("ds"), row("apps", "v1", "DaemonSet", "daemonsets", status::daemon_set));
+    built_in(KindClass::Core, Some("ds"), row("apps", "v1", "DaemonSet", "daemonsets", status::built_in::daemon_set));
 pub static REPLICA_SET: Kind = built_in(
     KindClass::UsuallyOwned,
     Some("rs"),
-    row("apps", "v1", "ReplicaSet", "replicasets", status::replica_set),
+    row("apps", "v1", "ReplicaSet", "replicasets", status::built_in::replica_set),
 );
 pub static REPLICATION_CONTROLLER: Kind = built_in(
     KindClass::UsuallyOwned,
     Some("rc"),
-    row("", "v1", "ReplicationController", "replicationcontrollers", status::replica_set),
+    row("", "v1", "ReplicationController", "replicationcontrollers", status::built_in::replica_set),
 );
 pub static JOB: Kind =
-    built_in(KindClass::UsuallyOwned, None, row("batch", "v1", "Job", "jobs", status::job));
+    built_in(KindClass::UsuallyOwned, None, row("batch", "v1", "Job", "jobs", status::built_in::job));
 /// The labels through which a Job's controller finds its pods.
 pub const JOB_LABELS: [&str; 4] =
     ["controller-uid", "job-name", "batch.kubernetes.io/controller-uid", "batch.kubernetes.io/job-name"];
 pub static CRON_JOB: Kind = Kind {
     template: &["jobTemplate", "spec", "template"],
-    ..built_in(KindClass::UsuallyOwned, Some("cj"), row("batch", "v1", "CronJob", "cronjobs", status::job))
+    ..built_in(KindClass::UsuallyOwned, Some("cj"), row("batch", "v1", "CronJob", "cronjobs", status::built_in::job))
 };
 pub static POD: Kind = Kind {
     template: &[],
-    ..built_in(KindClass::UsuallyOwned, Some("po"), row("", "v1", "Pod", "pods", status::pod))
+    ..built_in(KindClass::UsuallyOwned, Some("po"), row("", "v1", "Pod", "pods", status::built_in::pod))
 };
 
 pub static ARGO_ROLLOUT: Kind = Kind {
     short: Some("ro"),
     ownership: Ownership::Revision("rollouts-pod-template-hash"),
-    ..row("argoproj.io", "v1alpha1", "Rollout", "rollouts", status::argo_rollout)
+    ..row("argoproj.io", "v1alpha1", "Rollout", "rollouts", status::argo::rollout)
 };
 const KRUISE: &str = "apps.kruise.io";
 static CLONE_SET: Kind =
-    Kind { short: Some("clone"), ..row(KRUISE, "v1alpha1", "CloneSet", "clonesets", status::clone_set) };
+    Kind { short: Some("clone"), ..row(KRUISE, "v1alpha1", "CloneSet", "clonesets", status::kruise::clone_set) };
 static KRUISE_STATEFUL_SET: Kind = Kind {
     short: Some("asts"),
-    ..row(KRUISE, "v1beta1", "StatefulSet", "statefulsets", status::kruise_stateful_set)
+    ..row(KRUISE, "v1beta1", "StatefulSet", "statefulsets", status::kruise::stateful_set)
 };
 static KRUISE_DAEMON_SET: Kind = Kind {
     short: Some("ads"),
-    ..row(KRUISE, "v1alpha1", "DaemonSet", "daemonsets", status::kruise_daemon_set)
+    ..row(KRUISE, "v1alpha1", "DaemonSet", "daemonsets", status::kruise::daemon_set)
 };
 static KNATIVE_SERVICE: Kind = Kind {
     short: Some("ksvc"),
     ownership: Ownership::Label("serving.knative.dev/service"),
-    ..row("serving.knative.dev", "v1", "Service", "services", status::knative_service)
+    ..row("serving.knative.dev", "v1", "Service", "services", status::knative::service)
 };
 static DEPLOYMENT_CONFIG: Kind = Kind {
     short: Some("dc"),
     ownership: Ownership::Label("deploymentconfig"),
-    ..row("apps.openshift.io", "v1", "DeploymentConfig", "deploymentconfigs", status::deployment_config)
+    ..row("apps.openshift.io", "v1", "DeploymentConfig", "deploymentconfigs", status::openshift::deployment_config)
 };
 
 /// No workload, but discovered and watched like one.
@@ -143,7 +143,7 @@ pub static POD_MOUNT: Kind = row(
     "v1",
     "SecretProviderClassPodStatus",
     "secretproviderclasspodstatuses",
-    status::pod,
+    status::built_in::pod,
 );
 
 /// Of the rows for one kind, the first that the cluster serves counts.
