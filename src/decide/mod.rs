@@ -14,6 +14,7 @@ mod facts;
 mod gates;
 mod health;
 mod memory;
+mod plan;
 mod pod_by_pod;
 mod pursue;
 mod rules;
@@ -29,8 +30,8 @@ pub use facts::{Census, Facts, Fleet, Need, PodLists, Setting, Snapshot, Source}
 pub use gates::approval;
 use health::Health;
 pub use memory::{Burst, Deploy, Memory, Pace, Phase};
-pub use pod_by_pod::{Move, evicting, next_move};
-pub use pursue::job_name;
+pub use plan::Plan;
+pub use pod_by_pod::{Move, next_move};
 pub use rules::{Rate, Role, Rules};
 pub use surge::Surge;
 pub use verdict::{StepAction, Verdict, Write};

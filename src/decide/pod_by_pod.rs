@@ -5,7 +5,7 @@ use std::{cmp::Reverse, time::Duration};
 
 use crate::{
     model::{Pod, PodReplacement, PodSet, Rollout, Time, show_duration},
-    state::{Extra, Progress, Task, Workload},
+    state::{Extra, Progress},
 };
 
 /// A pod that outstays its grace period by this much is on a node that no longer answers.
@@ -29,16 +29,6 @@ pub enum Move<'a> {
     /// It failed, but the pods have recovered since.
     Resume,
     Finish,
-}
-
-/// The task that replaces `pods`. It carries on the bookkeeping of a run that it supersedes.
-pub fn evicting(workload: &Workload, pods: PodSet) -> Task {
-    let extra = match workload.progress.as_ref().map(|progress| progress.extra()) {
-        Some(added @ Extra::AddedTo(_)) => added,
-        _ if workload.rollout.replacement == PodReplacement::Replicas => Extra::Wanted,
-        _ => Extra::Without,
-    };
-    Task::Evict { pods, extra }
 }
 
 pub fn next_move<'a>(
@@ -121,7 +111,7 @@ pub fn next_move<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::state::Author;
+    use crate::state::{Author, Task};
 
     fn at(seconds: u64) -> Time {
         Time::default() + Duration::from_secs(seconds)

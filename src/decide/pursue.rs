@@ -8,15 +8,15 @@ use super::{
     earlier::{self, Fate},
     gates::Gates,
     health,
-    pod_by_pod::evicting,
+    plan::Plan,
 };
 use crate::{
     model::{
-        Digest, PauseReason, PodReplacement, Reason, RestartMethod, RolloutStrategy, Status, Strategy, Time,
-        WorkloadId, join_truncated, truncate,
+        Digest, PauseReason, Reason, RestartMethod, RolloutStrategy, Status, Strategy, Time, WorkloadId,
+        join_truncated,
     },
     state::{
-        Author, CanaryKeys, Progress, Record, Task, Workload,
+        CanaryKeys, Progress, Record, Workload,
         record::{Cause, Restart},
     },
 };
@@ -38,7 +38,11 @@ pub fn pursue(
     if pending.earlier.is_none() && method != RestartMethod::Rerun {
         pending.earlier = earlier::to_follow(facts, change)?;
     }
-    if pending.earlier.is_none() && (method.evicts() || facts.policy.strategy == Strategy::Notify) {
+    if pending.earlier.is_none()
+        && (method.evicts()
+            || method == RestartMethod::RestartAt
+            || facts.policy.strategy == Strategy::Notify)
+    {
         pending.earlier = Some(earlier::to_leave(facts, change)?);
     }
     let settles_at = change.settles_at(facts);
@@ -169,14 +173,11 @@ pub fn pursue(
         ),
         Some(ScheduleDecision::Go(keys)) => {
             let mut after = restarted(facts, change, record, keys, gates.follows_failure(), now);
-            let task = after
+            let progress = after
                 .restart
                 .as_mut()
-                .and_then(|restart| task(facts.workload, method, record, Arc::make_mut(restart)));
-            verdict.restart = Some((
-                after,
-                task.map(|task| Progress::new(&facts.workload.uid, Author::Operator, task, now)),
-            ));
+                .and_then(|restart| plan(facts.workload, method, record, Arc::make_mut(restart)));
+            verdict.restart = Some((after, progress));
             status(Reason::Queued, "")
         }
     }
@@ -239,25 +240,19 @@ fn restarted(
     after
 }
 
-/// What follows the patch, for a workload that a new template alone does not restart.
-fn task(workload: &Workload, method: RestartMethod, before: &Record, restart: &mut Restart) -> Option<Task> {
-    if method == RestartMethod::Template {
-        return (workload.rollout.replacement == PodReplacement::Instantiate)
-            .then_some(Task::Instantiate { after: None });
-    }
-    let unique = std::mem::replace(&mut restart.checksum, workload.checksum.clone())?;
-    Some(match method {
-        RestartMethod::Rerun => Task::Rerun { job: job_name(workload, &unique) },
-        RestartMethod::RestartAt => Task::RestartAt { at: restart.at },
-        _ => {
-            let pods = before.pending.as_ref()?.earlier.as_ref()?.pods.clone();
-            (restart.pods, restart.evicting) = (Some(pods.clone()), true);
-            evicting(workload, pods)
-        }
-    })
-}
-
-/// A Job's name is also a label's value, and so has at most 63 characters.
-pub fn job_name(workload: &Workload, unique: &str) -> String {
-    format!("{}-{}", truncate(&workload.id.name, 46).trim_end_matches(['.', '-']), Digest::of([unique]))
+/// Fills in how the restart is made, and returns what follows the patch.
+fn plan(
+    workload: &Workload,
+    method: RestartMethod,
+    before: &Record,
+    restart: &mut Restart,
+) -> Option<Progress> {
+    let earlier = before.pending.as_ref().and_then(|pending| pending.earlier.as_ref());
+    let pods = earlier.map(|earlier| earlier.pods.clone()).unwrap_or_default();
+    let plan = Plan::new(workload, method, restart.checksum.as_deref()?, pods, restart.at);
+    let state = plan.state(workload, restart.at);
+    restart.checksum = state.checksum;
+    restart.evicting = state.pods.is_some();
+    restart.pods = state.pods;
+    state.progress
 }

@@ -8,11 +8,10 @@ use tokio::time::{Instant, sleep};
 use super::{
     RestartError, RestartEvent, RestartOptions, Run, Step,
     progress_reporter::{ProgressReporter, Wait},
-    template::renewing,
 };
 use crate::{
     cluster::{Backoff, Cluster, Error},
-    decide::{Move, evicting, job_name},
+    decide::{Move, Plan},
     model::{
         Annotations, PauseReason, Pod, PodReplacement, PodSet, RestartMethod, Rollout, Time, WorkloadId,
         show_duration,
@@ -20,8 +19,6 @@ use crate::{
     state::{Author, Extra, Progress, Task, Workload},
 };
 
-/// kubectl's own, so that to the operator and to GitOps tools this is an ordinary restart.
-const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 /// A run that was left to finish by itself longer ago than this is not the one that is meant.
 const FORGOTTEN: Duration = Duration::from_secs(3600);
 
@@ -231,25 +228,13 @@ impl<'a> ManualRestart<'a> {
                 resumed
             }
             None => {
-                let stamp = jiff::Timestamp::from(now).to_string();
-                let patch = if self.method == RestartMethod::Template {
-                    renewing(workload, RESTARTED_AT, &stamp, Some(&run.raw))
-                } else {
-                    json!({})
+                let token = jiff::Timestamp::from(now).as_millisecond().to_string();
+                let plan = Plan::new(workload, self.method, &token, present.clone(), now);
+                let patch = match plan {
+                    Plan::Template { .. } => workload.restarted_at_patch(now),
+                    _ => json!({}),
                 };
-                let task = match self.method {
-                    RestartMethod::Template
-                        if workload.rollout.replacement == PodReplacement::Instantiate =>
-                    {
-                        Task::Instantiate { after: None }
-                    }
-                    RestartMethod::Template => Task::Await { pods: present.clone() },
-                    RestartMethod::Evict | RestartMethod::EvictOnRequest => {
-                        evicting(workload, present.clone())
-                    }
-                    RestartMethod::RestartAt => Task::RestartAt { at: now },
-                    RestartMethod::Rerun => Task::Rerun { job: job_name(workload, &stamp) },
-                };
+                let task = plan.task(workload).unwrap_or_else(|| Task::Await { pods: present.clone() });
                 // While the operator has a run, its workload never looks complete, which is what Await waits for.
                 let superseded = workload.progress.as_ref().filter(|_| !matches!(task, Task::Await { .. }));
                 let by = superseded.map_or(Author::Command, |superseded| superseded.by);

@@ -1,6 +1,9 @@
 //! Takes a restart that is in progress one step further, for the operator and the command line alike.
 
-use std::time::Duration;
+use std::{
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
@@ -37,6 +40,8 @@ pub struct Run<'a> {
     pub workload: Workload,
     pub raw: Value,
     pub pods: Vec<Pod>,
+    /// The progress as it was read, or as this run has written it since.
+    last_progress: Mutex<Option<Progress>>,
 }
 
 impl<'a> Run<'a> {
@@ -54,7 +59,23 @@ impl<'a> Run<'a> {
         } else {
             Vec::new()
         };
-        Ok(Run { cluster, workload, raw, pods })
+        let last_progress = Mutex::new(workload.progress.as_deref().cloned());
+        Ok(Run { cluster, workload, raw, pods, last_progress })
+    }
+
+    /// Goes on with `progress` if the workload has none. Some owners remove every annotation that they
+    /// did not write, so the caller remembers [`Run::last_progress`] from one step to the next.
+    pub fn with_remembered(mut self, progress: Option<Progress>) -> Run<'a> {
+        if self.workload.progress.is_none() {
+            self.workload.progress = progress.clone().map(Box::new);
+            self.last_progress = Mutex::new(progress);
+        }
+        self
+    }
+
+    /// The progress after the steps that this run has taken. None once the restart is over.
+    pub fn last_progress(&self) -> Option<Progress> {
+        self.last_progress.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// What the next step of a pod-by-pod run would be.
@@ -187,7 +208,13 @@ impl<'a> Run<'a> {
     async fn write_after_eviction(&self, moved: Progress) -> Result<(), Error> {
         for _ in 0..MOST_CONFLICTS {
             let (workload, raw) = fetch(self.cluster, &self.workload.id).await?;
-            let run = Run { cluster: self.cluster, workload, raw, pods: Vec::new() };
+            let run = Run {
+                cluster: self.cluster,
+                workload,
+                raw,
+                pods: Vec::new(),
+                last_progress: Mutex::default(),
+            };
             if run.workload.progress != self.workload.progress {
                 break;
             }
@@ -266,7 +293,9 @@ impl<'a> Run<'a> {
         patch["metadata"]["resourceVersion"] = self.workload.version.to_string().into();
         patch["metadata"]["annotations"][annotation::PROGRESS] =
             progress.as_ref().map(Progress::encode).into();
-        self.cluster.patch(&self.collection(), &self.workload.id.name, &patch).await.map(|IgnoredAny| ())
+        self.cluster.patch(&self.collection(), &self.workload.id.name, &patch).await.map(|IgnoredAny| ())?;
+        *self.last_progress.lock().unwrap_or_else(PoisonError::into_inner) = progress;
+        Ok(())
     }
 }
 

@@ -7,11 +7,9 @@ use serde_json::{Value, json};
 use crate::{
     cluster::{Cluster, Collection, Error},
     decide::Write,
-    model::{MovedFrom, PodReplacement, ResourceVersion, WorkloadId, annotation, items},
+    model::{MovedFrom, ResourceVersion, WorkloadId, annotation},
     state::{Record, Workload},
 };
-
-const VARIABLE: &str = "FRESHEN_CHECKSUM";
 
 #[derive(Clone, Debug)]
 pub struct Patch {
@@ -19,8 +17,6 @@ pub struct Patch {
     pub body: Value,
     /// The record in it.
     pub record: Option<Arc<Record>>,
-    /// The workload and the annotation that is set, if its containers have to be patched too.
-    in_place: Option<Box<(Workload, &'static str, String)>>,
 }
 
 impl Patch {
@@ -41,8 +37,7 @@ impl Patch {
             .as_deref()
             .and_then(Record::checksum)
             .filter(|sum| restarting && Some(*sum) != workload.checksum.as_deref());
-        let mut body = checksum
-            .map_or_else(|| json!({}), |checksum| renewing(workload, annotation::CHECKSUM, checksum, None));
+        let mut body = checksum.map_or_else(|| json!({}), |checksum| workload.checksum_patch(checksum));
         body["metadata"] = json!({
             "resourceVersion": workload.version.to_string(),
             "annotations": {annotation::RECORD: record.as_deref().map(Record::encode)},
@@ -54,62 +49,22 @@ impl Patch {
         if let Some(progress) = progress {
             annotations[annotation::PROGRESS] = progress.encode().into();
         }
-        let in_place = checksum
-            .filter(|_| workload.rollout.replacement == PodReplacement::Environment)
-            .map(|sum| Box::new((workload.clone(), annotation::CHECKSUM, sum.to_owned())));
-        Patch { workload: workload.id.clone(), body, record, in_place }
+        Patch { workload: workload.id.clone(), body, record }
     }
 
     /// One that leaves the record alone.
     pub fn plain(workload: &Workload, mut body: Value) -> Patch {
         body["metadata"]["resourceVersion"] = workload.version.to_string().into();
-        Patch { workload: workload.id.clone(), body, record: None, in_place: None }
+        Patch { workload: workload.id.clone(), body, record: None }
     }
 
     pub fn surge(workload: &Workload, moved_from: &MovedFrom) -> Patch {
-        let (key, value) = (annotation::MOVED_FROM, moved_from.encode());
-        let plain = Patch::plain(workload, renewing(workload, key, &value, None));
-        Patch {
-            in_place: (workload.rollout.replacement == PodReplacement::Environment)
-                .then(|| Box::new((workload.clone(), key, value))),
-            ..plain
-        }
+        Patch::plain(workload, workload.moved_from_patch(moved_from))
     }
 
     pub async fn send(&self, cluster: &Cluster) -> Result<Workload, Error> {
-        let (namespace, kind, name) = (&self.workload.namespace, self.workload.kind, &self.workload.name);
-        let (collection, mut body) = (Collection::workloads(kind).within(&**namespace), self.body.clone());
-        if let Some((workload, key, value)) = self.in_place.as_deref() {
-            body["spec"] =
-                renewing(workload, key, value, Some(&cluster.get(&collection, name).await?))["spec"].take();
-        }
-        Ok(Workload::reduce(kind, &cluster.patch(&collection, name, &body).await?))
+        let id = &self.workload;
+        let collection = Collection::workloads(id.kind).within(&*id.namespace);
+        Ok(Workload::reduce(id.kind, &cluster.patch(&collection, &id.name, &self.body).await?))
     }
-}
-
-/// The patch that sets an annotation of the template. Where that would restart no container, it
-/// sets a variable too, and as a merge patch replaces whole lists, it takes them from `raw`.
-pub fn renewing(workload: &Workload, key: &str, value: &str, raw: Option<&Value>) -> Value {
-    let (kind, mut patch) = (workload.id.kind, json!({}));
-    let template = kind.template.iter().fold(&mut patch["spec"], |value, field| &mut value[field]);
-    *template = json!({"metadata": {"annotations": {key: value}}});
-    if let Some(raw) = raw.filter(|_| workload.rollout.replacement == PodReplacement::Environment) {
-        let containers = items(&kind.pod_spec(&raw["spec"])["containers"])
-            .iter()
-            .filter_map(Value::as_object)
-            .cloned()
-            .map(|mut container| {
-                let others = container
-                    .get("env")
-                    .map_or(&[][..], items)
-                    .iter()
-                    .filter(|variable| variable["name"] != VARIABLE)
-                    .cloned();
-                let env: Vec<_> = others.chain([json!({"name": VARIABLE, "value": value})]).collect();
-                container.insert("env".into(), env.into());
-                container
-            });
-        template["spec"]["containers"] = containers.collect();
-    }
-    patch
 }

@@ -32,9 +32,7 @@ impl RestartMethod {
                 Some(RestartMethod::Evict)
             }
             PodReplacement::OnDelete => Some(RestartMethod::EvictOnRequest),
-            PodReplacement::Replicas | PodReplacement::InPlace | PodReplacement::Environment => {
-                Some(RestartMethod::Evict)
-            }
+            PodReplacement::Replicas | PodReplacement::InPlace => Some(RestartMethod::Evict),
             PodReplacement::Aborted => Some(without_template),
             PodReplacement::Template | PodReplacement::Instantiate => {
                 if policy.strategy == Strategy::Evict || template_is_unsuitable(workload) {
@@ -61,5 +59,8 @@ fn template_is_unsuitable(workload: &WorkloadObject) -> bool {
     }
     // The `workloadRef` names a ReplicaSet or a paused Deployment that runs pods of its own. A new
     // template would replace only the Rollout's pods.
-    workload.template_holder.as_ref().is_some_and(|holder| !holder.replacement.rolls() || holder.pause.is_some())
+    workload
+        .template_holder
+        .as_ref()
+        .is_some_and(|holder| !holder.replacement.rolls() || holder.pause.is_some())
 }

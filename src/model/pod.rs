@@ -58,7 +58,8 @@ impl Pod {
         let Object { metadata, spec, status } = object;
         let container_statuses =
             || items(&status["initContainerStatuses"]).iter().chain(items(&status["containerStatuses"]));
-        let claim_name = |volume: &Value| volume["persistentVolumeClaim"]["claimName"].as_str().map(str::to_owned);
+        let claim_name =
+            |volume: &Value| volume["persistentVolumeClaim"]["claimName"].as_str().map(str::to_owned);
         let has_finished = matches!(text(&status["phase"]), "Succeeded" | "Failed");
         Pod {
             name: metadata.name.clone(),

@@ -14,9 +14,6 @@ pub enum PodReplacement {
     Replicas,
     /// OpenKruise copies a changed annotation to the running pods, and restarts no container.
     InPlace,
-    /// No kind has this value. `InPlace` has taken its place.
-    #[allow(dead_code, reason = "the drain's rules still name it")]
-    Environment,
     /// The template holds an update that was aborted, while the previous revision serves. Any change
     /// to the template would clear the abort and roll that update out, so freshen must not make one.
     Aborted,

@@ -66,7 +66,7 @@ pub struct WorkloadObject {
     /// Hash of the whole pod template, including the checksum.
     pub template: Digest,
     /// Hash of the template's `spec`, which freshen never changes.
-    pod_spec: Digest,
+    pub pod_spec: Digest,
     /// The checksum in the pod template, whether it is an annotation or a label.
     pub checksum: Option<String>,
     mark_location: MarkLocation,
@@ -120,7 +120,11 @@ impl WorkloadObject {
             template: Digest::of([template["metadata"].to_string(), pod_spec.to_string()]),
             pod_spec,
             checksum,
-            mark_location: MarkLocation::new(template, &template_labels, metadata.applies_empty_pod_annotations),
+            mark_location: MarkLocation::new(
+                template,
+                &template_labels,
+                metadata.applies_empty_pod_annotations,
+            ),
             approved,
             references: References::of(kind.pod_spec(&object.spec)),
             pods: PodSelector::new(kind, object),
@@ -176,7 +180,8 @@ impl WorkloadObject {
     pub fn driven_by(&self, argo_rollout: &WorkloadObject) -> WorkloadObject {
         let mut joined = self.clone();
         joined.argo_rollout = Some(argo_rollout.id.clone());
-        joined.annotations = self.annotations.clone().into_iter().chain(argo_rollout.annotations.clone()).collect();
+        joined.annotations =
+            self.annotations.clone().into_iter().chain(argo_rollout.annotations.clone()).collect();
 
         joined.pods = argo_rollout.pods.clone();
         if joined.pods.selector.is_empty() {

@@ -84,8 +84,11 @@ pub static STATEFUL_SET: Kind = built_in(
     Some("sts"),
     row("apps", "v1", "StatefulSet", "statefulsets", status::built_in::stateful_set),
 );
-pub static DAEMON_SET: Kind =
-    built_in(KindClass::Core, Some("ds"), row("apps", "v1", "DaemonSet", "daemonsets", status::built_in::daemon_set));
+pub static DAEMON_SET: Kind = built_in(
+    KindClass::Core,
+    Some("ds"),
+    row("apps", "v1", "DaemonSet", "daemonsets", status::built_in::daemon_set),
+);
 pub static REPLICA_SET: Kind = built_in(
     KindClass::UsuallyOwned,
     Some("rs"),
@@ -103,7 +106,11 @@ pub const JOB_LABELS: [&str; 4] =
     ["controller-uid", "job-name", "batch.kubernetes.io/controller-uid", "batch.kubernetes.io/job-name"];
 pub static CRON_JOB: Kind = Kind {
     template: &["jobTemplate", "spec", "template"],
-    ..built_in(KindClass::UsuallyOwned, Some("cj"), row("batch", "v1", "CronJob", "cronjobs", status::built_in::job))
+    ..built_in(
+        KindClass::UsuallyOwned,
+        Some("cj"),
+        row("batch", "v1", "CronJob", "cronjobs", status::built_in::job),
+    )
 };
 pub static POD: Kind = Kind {
     template: &[],
@@ -116,8 +123,10 @@ pub static ARGO_ROLLOUT: Kind = Kind {
     ..row("argoproj.io", "v1alpha1", "Rollout", "rollouts", status::argo::rollout)
 };
 const KRUISE: &str = "apps.kruise.io";
-static CLONE_SET: Kind =
-    Kind { short: Some("clone"), ..row(KRUISE, "v1alpha1", "CloneSet", "clonesets", status::kruise::clone_set) };
+static CLONE_SET: Kind = Kind {
+    short: Some("clone"),
+    ..row(KRUISE, "v1alpha1", "CloneSet", "clonesets", status::kruise::clone_set)
+};
 static KRUISE_STATEFUL_SET: Kind = Kind {
     short: Some("asts"),
     ..row(KRUISE, "v1beta1", "StatefulSet", "statefulsets", status::kruise::stateful_set)
@@ -134,7 +143,13 @@ static KNATIVE_SERVICE: Kind = Kind {
 static DEPLOYMENT_CONFIG: Kind = Kind {
     short: Some("dc"),
     ownership: Ownership::Label("deploymentconfig"),
-    ..row("apps.openshift.io", "v1", "DeploymentConfig", "deploymentconfigs", status::openshift::deployment_config)
+    ..row(
+        "apps.openshift.io",
+        "v1",
+        "DeploymentConfig",
+        "deploymentconfigs",
+        status::openshift::deployment_config,
+    )
 };
 
 /// No workload, but discovered and watched like one.

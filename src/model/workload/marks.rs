@@ -117,7 +117,11 @@ impl WorkloadObject {
         self.mark_patch(Mark {
             annotation_key: annotation::MOVED_FROM,
             annotation_value: moved_from.encode(),
-            labels: moved_from.nodes.iter().map(|node| (label_key(node), time_as_label(moved_from.at))).collect(),
+            labels: moved_from
+                .nodes
+                .iter()
+                .map(|node| (label_key(node), time_as_label(moved_from.at)))
+                .collect(),
             earlier_labels: earlier_nodes.map(label_key).collect(),
         })
     }

@@ -61,7 +61,9 @@ fn is_at_a_step(object: &Object) -> bool {
         &status["blueGreen"]["postPromotionAnalysisRunStatus"],
     ];
     // A run that Argo has only just created has an empty status.
-    analysis_runs.iter().any(|run| run.is_object() && matches!(text(&run["status"]), "" | "Pending" | "Running"))
+    analysis_runs
+        .iter()
+        .any(|run| run.is_object() && matches!(text(&run["status"]), "" | "Pending" | "Running"))
 }
 
 fn was_restarted_after_abort(object: &Object) -> bool {

@@ -1,6 +1,8 @@
 //! The kinds that Kubernetes itself serves.
 
-use super::{DEPLOYMENT_LIMITS, common_fields, count, is_past_deadline, pause_at_partition, rolling_strategy};
+use super::{
+    DEPLOYMENT_LIMITS, common_fields, count, is_past_deadline, pause_at_partition, rolling_strategy,
+};
 use crate::model::{Object, PauseReason, PodReplacement, Rollout, RolloutStrategy, text};
 
 pub fn deployment(object: &Object) -> Rollout {
