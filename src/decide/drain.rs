@@ -116,7 +116,7 @@ pub fn inherent_obstacle(workload: &Workload, taints: Taints) -> Option<&'static
     if rollout.first_ordinal.is_some() {
         return Some("a StatefulSet removes a pod before it makes its successor");
     }
-    if !matches!(rollout.replacement, PodReplacement::Template | PodReplacement::Environment) {
+    if rollout.replacement != PodReplacement::Template {
         return Some("a new template does not replace its pods");
     }
     match rollout.strategy {

@@ -1,5 +1,7 @@
-//! The next move of a pod-by-pod restart. It follows from the cluster alone, so a run that is killed
-//! resumes, and two processes that drive one run pick the same pod.
+//! Chooses the next move of a pod-by-pod restart.
+//!
+//! The move follows from the cluster's state alone. So a run that is killed can be resumed, and two
+//! processes that drive the same run pick the same pod.
 
 use std::{cmp::Reverse, time::Duration};
 
@@ -8,103 +10,217 @@ use crate::{
     state::{Extra, Progress},
 };
 
-/// A pod that outstays its grace period by this much is on a node that no longer answers.
-const OVERDUE: Duration = Duration::from_secs(30);
-/// A pod that crashes is Ready for a moment at each start, so a failed run waits this long.
-const RECOVERY: Duration = Duration::from_secs(60);
+/// A crashing pod is Ready for a moment at each start. So a failed run resumes only once its new pods
+/// have been Ready for this long.
+const RECOVERY_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
-pub enum Move<'a> {
-    AddPod,
-    /// With how long the run has stood still.
-    Evict(&'a Pod, Duration),
+pub enum Move {
+    /// Raise the replica count by one, so that the number of Ready pods does not drop.
+    AddReplica,
+    /// Evict this pod. The run has stood still for `idle`.
+    Evict {
+        pod: Box<Pod>,
+        idle: Duration,
+    },
+    /// Wait for this, up to the timeout.
     Wait(String),
-    /// Back to this many replicas.
-    RemovePod(u32),
-    /// Someone else has set the replica count, so it is theirs again.
-    Yield(Extra),
+    /// Wait without a timeout, since the configuration is not what is in the way.
+    Blocked(String),
+    /// Put the replica count back to this.
+    RemoveReplica(u32),
+    /// Someone else has set the replica count. Leave it to them, and go on with this [`Extra`].
+    YieldReplicas(Extra),
     Fail(String),
-    /// It has failed, and there is nothing left to tidy.
-    Stay,
-    /// It failed, but the pods have recovered since.
+    /// The run has failed, and its pods have not recovered.
+    StayFailed,
+    /// The run had failed, but its pods have recovered.
     Resume,
     Finish,
 }
 
-pub fn next_move<'a>(
+/// `old_pods` are those that the run has to replace, and `pods` are all that the workload has now.
+pub fn next_move(
     rollout: &Rollout,
     progress: &Progress,
-    earlier: &PodSet,
-    pods: &'a [Pod],
+    old_pods: &PodSet,
+    pods: &[Pod],
     timeout: Duration,
     now: Time,
-) -> Move<'a> {
+) -> Move {
     let extra = progress.extra();
     if let Extra::AddedTo(before) = extra {
+        if rollout.desired == before {
+            // Whoever put the count back, such as Argo CD's self-heal, would do so again.
+            return Move::YieldReplicas(Extra::Without);
+        }
         if rollout.desired != before.saturating_add(1) {
-            // Whoever put the count back would do so again.
-            return Move::Yield(if rollout.desired == before { Extra::Without } else { Extra::Wanted });
+            return Move::YieldReplicas(Extra::Wanted);
         }
         if progress.failure.is_some() {
-            return Move::RemovePod(before);
+            return Move::RemoveReplica(before);
         }
     }
 
-    let staying = || pods.iter().filter(|pod| !pod.terminating);
-    let stale = || staying().filter(|pod| earlier.contains(pod) && !rollout.keeps(pod));
-    let fresh = || staying().filter(|pod| !earlier.contains(pod));
-    let deadlines = || pods.iter().filter_map(|pod| Some((pod, pod.deletion_deadline?)));
-    let going = deadlines().find(|(_, by)| now < *by + OVERDUE || rollout.first_ordinal.is_some());
-    let min_ready = Duration::from_secs(rollout.min_ready_seconds.into());
-    let unavailable = fresh().find(|pod| {
-        pod.ready_since
-            .is_none_or(|since| !min_ready.is_zero() && now < since + min_ready + Duration::from_secs(1))
-    });
-    let present = staying().count()
-        + deadlines()
-            .filter(|(_, by)| now >= *by + OVERDUE && rollout.replacement != PodReplacement::Replicas)
-            .count();
-    let short = present < rollout.desired as usize;
-
+    let pods = Pods::sort(rollout, old_pods, pods, now);
     if progress.failure.is_some() {
-        // Where the extra pod was the one that failed, its going is no recovery.
-        let recovered = extra == Extra::Without
-            && rollout.replacement != PodReplacement::Replicas
-            && fresh().count() > 0
-            && fresh().all(|pod| pod.ready_since.is_some_and(|since| now >= since + RECOVERY));
-        let steady = going.is_none() && unavailable.is_none() && !short;
-        return if steady && (recovered || stale().count() == 0) { Move::Resume } else { Move::Stay };
+        return if pods.have_recovered(extra) { Move::Resume } else { Move::StayFailed };
     }
-    if let Some(cause) = fresh().find_map(Pod::failure) {
+    if let Some(cause) = pods.new.iter().find_map(|pod| pod.failure()) {
         return Move::Fail(cause);
     }
 
-    let moments = fresh()
-        .map(|pod| pod.ready_since.map_or(pod.created, |since| since + min_ready))
-        .chain(deadlines().map(|(_, by)| by));
-    let idle = now.since(moments.fold(progress.since, Time::max));
-    let wait = |what: String| match idle >= timeout {
-        true => Move::Fail(format!("it waited {} for {what}", show_duration(timeout))),
-        false => Move::Wait(what),
+    let idle = now.since(pods.last_advance().max(progress.since));
+    match pods.awaited() {
+        Some(Awaited::DeadNode(reason)) => return Move::Blocked(reason),
+        // The time for which the run was blocked does not count.
+        Some(Awaited::Event(what)) if idle >= timeout && progress.blocked.is_none() => {
+            return Move::Fail(format!("it waited {} for {what}", show_duration(timeout)));
+        }
+        Some(Awaited::Event(what)) => return Move::Wait(what),
+        None => {}
+    }
+
+    let Some(pod) = pods.next_to_evict() else {
+        return match extra {
+            Extra::AddedTo(before) => Move::RemoveReplica(before),
+            Extra::Without | Extra::Wanted | Extra::Removed => Move::Finish,
+        };
     };
-    let next = stale().min_by_key(|pod| {
-        (
-            pod.ready_since.is_some(),
-            Reverse(pod.ordinal().filter(|_| rollout.first_ordinal.is_some())),
-            pod.created,
-            &pod.name,
-        )
-    });
-    // A StatefulSet makes no successor while another of its pods is not Ready.
-    let is_in_the_way = next.is_some_and(|pod| pod.ready_since.is_none()) && rollout.first_ordinal.is_some();
-    match (going, unavailable, next, extra) {
-        (Some((pod, _)), ..) => wait(format!("pod {} to go", pod.name)),
-        (_, Some(pod), ..) if !is_in_the_way => wait(format!("pod {} to be Ready", pod.name)),
-        _ if short && !is_in_the_way => wait("the next pod to be created".into()),
-        (.., Some(pod), Extra::Wanted | Extra::Removed) if pod.ready_since.is_some() => Move::AddPod,
-        (.., Some(pod), _) => Move::Evict(pod, idle),
-        (.., Extra::AddedTo(before)) => Move::RemovePod(before),
-        _ => Move::Finish,
+    // A pod that is not Ready serves nothing, so it needs no stand-in.
+    if matches!(extra, Extra::Wanted | Extra::Removed) && pod.ready_since.is_some() {
+        return Move::AddReplica;
+    }
+    Move::Evict { pod: Box::new(pod.clone()), idle }
+}
+
+/// What has to happen before the next eviction.
+enum Awaited {
+    Event(String),
+    DeadNode(String),
+}
+
+/// A workload's pods, sorted by their part in the run.
+struct Pods<'a> {
+    rollout: &'a Rollout,
+    now: Time,
+    /// The old pods that are still to be evicted.
+    stale: Vec<&'a Pod>,
+    /// The number of old pods that a partition keeps.
+    kept: usize,
+    /// The pods that were created since the run began.
+    new: Vec<&'a Pod>,
+    /// The pods that are being deleted.
+    leaving: Vec<&'a Pod>,
+}
+
+impl<'a> Pods<'a> {
+    fn sort(rollout: &'a Rollout, old_pods: &PodSet, pods: &'a [Pod], now: Time) -> Pods<'a> {
+        let staying = pods.iter().filter(|pod| !pod.terminating);
+        let (old, new): (Vec<_>, Vec<_>) = staying.partition(|pod| old_pods.contains(pod));
+        let (kept, stale) = rollout.split_at_partition(old);
+        let leaving = pods.iter().filter(|pod| pod.deletion_deadline.is_some()).collect();
+        Pods { rollout, now, stale, kept: kept.len(), new, leaving }
+    }
+
+    /// Pods that are not Ready go first. Then a StatefulSet goes from its highest ordinal down, as its
+    /// own controller does, and any other kind from its oldest pod.
+    fn next_to_evict(&self) -> Option<&'a Pod> {
+        self.stale.iter().copied().min_by_key(|pod| {
+            let ordinal = if self.is_stateful_set() { pod.ordinal() } else { None };
+            (pod.ready_since.is_some(), Reverse(ordinal), pod.created, &pod.name)
+        })
+    }
+
+    fn awaited(&self) -> Option<Awaited> {
+        if let Some(pod) = self.pod_still_leaving() {
+            return Some(self.awaiting(pod, "to go"));
+        }
+        // A StatefulSet creates no pod while another is not Ready, so that one must not wait its turn.
+        if self.is_stateful_set() && self.next_to_evict().is_some_and(|pod| pod.ready_since.is_none()) {
+            return None;
+        }
+        if let Some(pod) = self.unavailable_successor() {
+            return Some(self.awaiting(pod, "to be Ready"));
+        }
+        if self.is_a_pod_missing() {
+            return Some(Awaited::Event("the next pod to be created".into()));
+        }
+        None
+    }
+
+    fn awaiting(&self, pod: &Pod, what: &str) -> Awaited {
+        match pod.dead_node_message(self.now) {
+            Some(message) => Awaited::DeadNode(format!("{message}; repair or delete that node")),
+            None => Awaited::Event(format!("pod {} {what}", pod.name)),
+        }
+    }
+
+    /// A pod on a dead node never goes. Only a StatefulSet has to wait for it, as it needs the name.
+    fn pod_still_leaving(&self) -> Option<&'a Pod> {
+        self.leaving.iter().copied().find(|pod| self.is_stateful_set() || !self.is_stuck(pod))
+    }
+
+    fn is_stuck(&self, leaving: &Pod) -> bool {
+        leaving.is_overdue(self.now) || leaving.is_on_dead_node(self.now)
+    }
+
+    fn unavailable_successor(&self) -> Option<&'a Pod> {
+        // A DaemonSet's pod on a dead node will not start, and no other node can stand in for it.
+        let can_start = |pod: &Pod| !(self.rollout.one_pod_per_node && pod.is_on_dead_node(self.now));
+        self.new.iter().copied().find(|pod| can_start(pod) && !self.is_available(pod))
+    }
+
+    fn is_available(&self, pod: &Pod) -> bool {
+        let Some(ready_since) = pod.ready_since else {
+            return false;
+        };
+        // `ready_since` is rounded down to a whole second.
+        self.min_ready().is_zero() || self.now >= ready_since + self.min_ready() + Duration::from_secs(1)
+    }
+
+    fn is_a_pod_missing(&self) -> bool {
+        let mut present = self.stale.len() + self.kept + self.new.len();
+        // A ReplicaSet replaces a pod that is stuck in deletion. Other kinds may keep its place for it.
+        if self.rollout.replacement != PodReplacement::Replicas {
+            present += self.leaving.iter().filter(|pod| self.is_stuck(pod)).count();
+        }
+        present < self.rollout.desired as usize
+    }
+
+    /// Whether a failed run can go on, or finish.
+    fn have_recovered(&self, extra: Extra) -> bool {
+        if self.pod_still_leaving().is_some()
+            || self.unavailable_successor().is_some()
+            || self.is_a_pod_missing()
+        {
+            return false;
+        }
+        if self.stale.is_empty() {
+            return true;
+        }
+        // If the extra pod was the one that failed, it has been removed, and its absence proves nothing.
+        let had_no_extra_pod =
+            extra == Extra::Without && self.rollout.replacement != PodReplacement::Replicas;
+        let has_stayed_ready =
+            |pod: &&Pod| pod.ready_since.is_some_and(|since| self.now >= since + RECOVERY_TIME);
+        had_no_extra_pod && !self.new.is_empty() && self.new.iter().all(has_stayed_ready)
+    }
+
+    /// The latest time at which a pod was created or became available, or is due to be gone.
+    fn last_advance(&self) -> Time {
+        let arrivals =
+            self.new.iter().map(|pod| pod.ready_since.map_or(pod.created, |since| since + self.min_ready()));
+        let departures = self.leaving.iter().filter_map(|pod| pod.deletion_deadline);
+        arrivals.chain(departures).max().unwrap_or_default()
+    }
+
+    fn min_ready(&self) -> Duration {
+        Duration::from_secs(self.rollout.min_ready_seconds.into())
+    }
+
+    fn is_stateful_set(&self) -> bool {
+        self.rollout.first_ordinal.is_some()
     }
 }
 
@@ -133,7 +249,7 @@ mod tests {
         let progress =
             Progress::new("", Author::Command, Task::Evict { pods: earlier.clone(), extra }, at(100));
         match next_move(&rollout, &progress, &earlier, pods, Duration::from_secs(600), at(now)) {
-            Move::Evict(pod, _) => pod.name.clone(),
+            Move::Evict { pod, .. } => pod.name,
             other => format!("{other:?}"),
         }
     }
@@ -180,7 +296,7 @@ mod tests {
         };
         let Move::Fail(cause) = next(&progress) else { panic!("{:?}", next(&progress)) };
         progress.failure = Some(cause);
-        assert!(matches!(next(&progress), Move::Stay));
+        assert!(matches!(next(&progress), Move::StayFailed));
     }
 
     #[test]
@@ -192,7 +308,7 @@ mod tests {
         let mut progress = Progress::new("", Author::Operator, task, at(100));
         progress.failure = Some("it crashed".into());
         let next = |now| next_move(&rollout, &progress, &earlier, &pods, Duration::MAX, at(now));
-        assert!(matches!((next(359), next(360)), (Move::Stay, Move::Resume)));
+        assert!(matches!((next(359), next(360)), (Move::StayFailed, Move::Resume)));
     }
 
     #[test]
@@ -205,6 +321,9 @@ mod tests {
                 200,
             )
         };
-        assert_eq!([next(2), next(1), next(5)], ["RemovePod(1)", "Yield(Without)", "Yield(Wanted)"]);
+        assert_eq!(
+            [next(2), next(1), next(5)],
+            ["RemoveReplica(1)", "YieldReplicas(Without)", "YieldReplicas(Wanted)"]
+        );
     }
 }

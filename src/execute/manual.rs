@@ -1,4 +1,4 @@
-//! A restart that a person or a program asks for, with no operator and no opt-in.
+//! A restart that a person or a program asks for. It needs no operator and no opt-in.
 
 use std::time::Duration;
 
@@ -6,21 +6,25 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    RestartError, RestartEvent, RestartOptions, Run, Step,
-    progress_reporter::{ProgressReporter, Wait},
+    RestartError, RestartEvent, RestartOptions, Run, Step, progress_reporter::ProgressReporter, restart_at,
 };
 use crate::{
     cluster::{Backoff, Cluster, Error},
     decide::{Move, Plan},
     model::{
-        Annotations, PauseReason, Pod, PodReplacement, PodSet, RestartMethod, Rollout, Time, WorkloadId,
-        show_duration,
+        Annotations, PauseReason, Pod, PodReplacement, PodSet, RestartMethod, Time, WorkloadId, show_duration,
     },
     state::{Author, Extra, Progress, Task, Workload},
 };
 
-/// A run that was left to finish by itself longer ago than this is not the one that is meant.
-const FORGOTTEN: Duration = Duration::from_secs(3600);
+/// An interrupted run with no old pod left is resumed only if it is younger than this. Whoever runs
+/// the command a day later wants a new restart.
+const MAX_RESUME_AGE: Duration = Duration::from_secs(3600);
+/// A timeout is cut to this, so that adding it to an `Instant` cannot overflow.
+const MAX_TIMEOUT: Duration = Duration::from_secs(u32::MAX as u64);
+/// Once the time is up, a failing request is still retried this often, to put the replica count back.
+const MAX_LATE_RETRIES: u32 = 3;
+const MAX_ABORT_RETRIES: u32 = 5;
 
 pub struct ManualRestart<'a> {
     cluster: &'a Cluster,
@@ -28,39 +32,15 @@ pub struct ManualRestart<'a> {
     pub method: RestartMethod,
 }
 
+/// Why a workload is not restarted.
 #[derive(Debug, thiserror::Error)]
 pub enum LeftAlone {
-    /// No restart would do anything for it.
+    /// No restart would do anything for the workload. This is not an error.
     #[error("{0} is left alone: {1}")]
     Needless(WorkloadId, &'static str),
-    /// Its pods stay as they are, which is not what was asked for.
+    /// The pods stay as they are, which is not what was asked for.
     #[error("{0} is left alone: {1}")]
     Refused(WorkloadId, &'static str),
-}
-
-/// One call of [`ManualRestart::run`].
-struct Attempt<'a, F> {
-    options: &'a RestartOptions,
-    deadline: Instant,
-    progress_reporter: ProgressReporter<F>,
-    /// The task does not wait for the rollout that it sets going.
-    unawaited: bool,
-    /// The update period has passed since the last eviction.
-    rested: bool,
-}
-
-impl<F> Attempt<'_, F> {
-    fn left(&self) -> Duration {
-        self.deadline.saturating_duration_since(Instant::now())
-    }
-
-    fn timed_out(&self) -> String {
-        format!(
-            "it timed out after {}, waiting for {}",
-            show_duration(self.options.timeout),
-            self.progress_reporter.waiting_for
-        )
-    }
 }
 
 impl<'a> ManualRestart<'a> {
@@ -69,199 +49,279 @@ impl<'a> ManualRestart<'a> {
         workload: &'a Workload,
         namespace: &Annotations,
     ) -> Result<ManualRestart<'a>, LeftAlone> {
-        use LeftAlone::{Needless, Refused};
-        const PART: &str = "it belongs to another workload; restart that one";
-        let (id, rollout) = (workload.id.clone(), workload.rollout);
-        Err(match (RestartMethod::of(workload, &workload.recorded_policy(namespace)), rollout.pause) {
-            _ if workload.is_owned && rollout.replacement == PodReplacement::NextRun => Needless(id, PART),
-            _ if workload.is_owned => Refused(id, PART),
-            _ if rollout.replacement == PodReplacement::Never => {
-                Needless(id, "it is a bare Pod, which nothing would replace")
-            }
-            (None, _) => Needless(
-                id,
+        let needless = |reason| Err(LeftAlone::Needless(workload.id.clone(), reason));
+        let refused = |reason| Err(LeftAlone::Refused(workload.id.clone(), reason));
+        let rollout = workload.rollout;
+
+        if workload.is_owned {
+            let reason = "it belongs to another workload; restart that one";
+            let is_a_job = rollout.replacement == PodReplacement::NextRun;
+            return if is_a_job { needless(reason) } else { refused(reason) };
+        }
+        if rollout.replacement == PodReplacement::Never {
+            return needless("it is a bare Pod, which nothing would replace");
+        }
+        let Some(method) = RestartMethod::of(workload, &workload.recorded_policy(namespace)) else {
+            return needless(
                 "its next pod reads the current values; freshen.dev/strategy: rerun would run it again",
-            ),
-            (Some(RestartMethod::Template | RestartMethod::Rerun), Some(PauseReason::Paused)) => {
-                Refused(id, "it is paused or suspended; resume it first")
+            );
+        };
+        match (method, rollout.pause) {
+            (RestartMethod::Template | RestartMethod::Rerun, Some(PauseReason::Paused)) => {
+                refused("it is paused or suspended; resume it first")
             }
-            (Some(RestartMethod::Template), Some(PauseReason::Pinned)) => {
-                Refused(id, "it names a revision; deploy a new one instead")
+            (RestartMethod::Template, Some(PauseReason::Pinned)) => {
+                refused("it names a revision; deploy a new one instead")
             }
-            (Some(method), _) => return Ok(ManualRestart { cluster, workload, method }),
-        })
+            _ => Ok(ManualRestart { cluster, workload, method }),
+        }
     }
 
-    async fn read(&self) -> Result<Run<'a>, Error> {
-        Run::read(self.cluster, &self.workload.id, self.workload.argo_rollout.as_ref()).await
-    }
-
+    /// Restarts the workload, or resumes an interrupted restart, and returns once the old pods are gone.
     pub async fn run(
         &self,
         options: &RestartOptions,
         on_event: impl FnMut(RestartEvent),
     ) -> Result<(), RestartError> {
-        let (id, deadline) =
-            (&self.workload.id, Instant::now() + options.timeout.min(Duration::from_secs(u32::MAX.into())));
+        let id = &self.workload.id;
         let mut attempt = Attempt {
+            restart: self,
             options,
-            deadline,
-            progress_reporter: ProgressReporter::new(on_event),
-            unawaited: false,
-            rested: true,
+            deadline: Instant::now() + options.timeout.min(MAX_TIMEOUT),
+            reporter: ProgressReporter::new(on_event),
+            started: None,
+            progress: None,
+            must_pause: false,
         };
         let mut backoff = Backoff::default();
         loop {
-            let late = attempt.left().is_zero();
-            let pause = match self.advance(&mut attempt).await {
-                Ok(Step::Done) => return Ok(()),
-                Ok(Step::Failed(cause)) => {
-                    return Err(RestartError(format!(
-                        "{id} was stopped, as {cause}; its other pods go on serving, and running this again resumes"
-                    )));
+            let is_late = attempt.time_left().is_zero();
+            match attempt.advance().await {
+                Ok(Step::Done | Step::Created(_)) => return Ok(()),
+                Ok(Step::Failed(cause)) => return Err(attempt.failure(&cause)),
+                Ok(Step::Waiting(_) | Step::Blocked(_)) => {
+                    sleep(options.poll_interval.min(attempt.time_left())).await;
                 }
-                Ok(Step::Waiting(_) | Step::Blocked(_)) => options.poll_interval,
-                Ok(_) => Duration::ZERO,
-                Err(error) if error.is_permanent() || late && backoff.failures > 3 => {
-                    return Err(RestartError(format!("{id}: {error}")));
-                }
+                Ok(Step::Moved | Step::Scaled(_) | Step::Evicted(_)) => {}
                 Err(error) => {
-                    sleep(
-                        backoff
-                            .fail(error.retry_after())
-                            .min(options.poll_interval.max(Duration::from_secs(2))),
-                    )
-                    .await;
+                    if error.is_permanent() || (is_late && backoff.failures > MAX_LATE_RETRIES) {
+                        return Err(RestartError(format!("{id}: {error}")));
+                    }
+                    let longest_pause = options.poll_interval.max(Duration::from_secs(2));
+                    sleep(backoff.fail(error.retry_after()).min(longest_pause)).await;
                     continue;
                 }
-            };
+            }
             backoff = Backoff::default();
-            sleep(pause.min(attempt.left())).await;
         }
-    }
-
-    async fn advance(&self, attempt: &mut Attempt<'_, impl FnMut(RestartEvent)>) -> Result<Step, Error> {
-        let late = attempt.left().is_zero();
-        let run = self.read().await?;
-        if attempt.progress_reporter.earlier.is_none() {
-            return self.begin(&run, attempt).await;
-        }
-        attempt.progress_reporter.tell_of_pods(&run);
-        let progress = run.workload.progress.as_deref();
-        let out_of_time = late && !run.is_finishing();
-        let step = match progress.map(|progress| (&progress.task, &progress.failure)) {
-            Some((Task::Evict { .. }, None)) if out_of_time => run.fail(attempt.timed_out()).await?,
-            // Its pods are well, so it would resume, only to time out again.
-            Some((_, Some(cause))) if out_of_time && matches!(run.upcoming(), Some(Move::Resume)) => {
-                Step::Failed(cause.clone())
-            }
-            _ if matches!(run.upcoming(), Some(Move::Evict(..)))
-                && !std::mem::replace(&mut attempt.rested, true) =>
-            {
-                attempt.progress_reporter.waiting_for = Wait::For("the update period to pass".into());
-                sleep(attempt.options.update_period.min(attempt.left())).await;
-                Step::Moved
-            }
-            // What was asked of a controller is followed to its end as well.
-            None if attempt.unawaited && !run.workload.rollout.is_complete() => {
-                match run.workload.rollout.controller_failed {
-                    true => Step::Failed(Rollout::STALLED.into()),
-                    false => Step::Waiting("its rollout".into()),
-                }
-            }
-            Some((Task::RestartAt { .. } | Task::Instantiate { .. }, _)) => {
-                run.step(Duration::MAX).await.map(|_| Step::Moved)?
-            }
-            _ => run.step(Duration::MAX).await?,
-        };
-        attempt.rested &= !matches!(step, Step::Evicted(_));
-        attempt.progress_reporter.tell_of(&step);
-        Ok(match step {
-            // A pod-by-pod run fails through its progress instead, so that it can be resumed.
-            Step::Waiting(_) | Step::Blocked(_) if late && run.upcoming().is_none() => {
-                run.abort().await?;
-                Step::Failed(attempt.timed_out())
-            }
-            step => step,
-        })
-    }
-
-    /// Whether an earlier run still has work left. Finishing one that has none would restart nothing.
-    fn is_interrupted(&self, run: &Run, progress: &Progress, now: Time) -> bool {
-        let (recent, settled) = (now.since(progress.since) < FORGOTTEN, run.workload.rollout.is_settled());
-        let remain = |pods: &PodSet| run.pods.iter().any(|pod| !pod.terminating && pods.contains(pod));
-        match &progress.task {
-            Task::Evict { pods, extra } => {
-                // A successor that failed has to go too, and what was mended for it is needed by every pod.
-                let unready =
-                    |pod: &Pod| !pod.terminating && !pods.contains(pod) && pod.ready_since.is_none();
-                let failed = progress.failure.is_some() && run.pods.iter().any(unready);
-                let tidying = matches!(extra, Extra::AddedTo(_) | Extra::Removed);
-                !failed && (remain(pods) || recent && (tidying || !settled))
-            }
-            Task::Await { .. } => {
-                let over = settled || run.workload.rollout.pause == Some(PauseReason::Partition);
-                recent && !over && self.method == RestartMethod::Template
-            }
-            _ => recent,
-        }
-    }
-
-    async fn begin(
-        &self,
-        run: &Run<'_>,
-        attempt: &mut Attempt<'_, impl FnMut(RestartEvent)>,
-    ) -> Result<Step, Error> {
-        let (workload, progress_reporter, now) =
-            (&run.workload, &mut attempt.progress_reporter, self.cluster.now());
-        let present = PodSet::of(run.pods.iter().filter(|pod| !pod.terminating));
-        let interrupted =
-            workload.progress.as_deref().filter(|progress| self.is_interrupted(run, progress, now));
-        let progress = match interrupted {
-            Some(progress) => {
-                let mut resumed = progress.clone();
-                if resumed.failure.take().is_some() {
-                    resumed.since = now;
-                    run.write(Some(resumed.clone()), json!({})).await?;
-                }
-                (progress_reporter.on_event)(RestartEvent::Resumed);
-                resumed
-            }
-            None => {
-                let token = jiff::Timestamp::from(now).as_millisecond().to_string();
-                let plan = Plan::new(workload, self.method, &token, present.clone(), now);
-                let patch = match plan {
-                    Plan::Template { .. } => workload.restarted_at_patch(now),
-                    _ => json!({}),
-                };
-                let task = plan.task(workload).unwrap_or_else(|| Task::Await { pods: present.clone() });
-                // While the operator has a run, its workload never looks complete, which is what Await waits for.
-                let superseded = workload.progress.as_ref().filter(|_| !matches!(task, Task::Await { .. }));
-                let by = superseded.map_or(Author::Command, |superseded| superseded.by);
-                let progress = Progress::new(&workload.uid, by, task, now);
-                run.write(Some(progress.clone()), patch).await?;
-                progress
-            }
-        };
-        (progress_reporter.earlier, attempt.unawaited) = match progress.task {
-            Task::Await { pods } | Task::Evict { pods, .. } => (Some(pods), false),
-            _ => (Some(present), true),
-        };
-        progress_reporter.tell_of_pods(run);
-        Ok(Step::Moved)
     }
 
     /// Ends an interrupted run where it is. Returns whether there was one.
     pub async fn abort(cluster: &Cluster, workload: &Workload) -> Result<bool, Error> {
+        if workload.progress.is_none() {
+            return Ok(false);
+        }
         let mut backoff = Backoff::default();
-        while workload.progress.is_some() {
-            match async { Run::read(cluster, &workload.id, None).await?.abort().await }.await {
+        loop {
+            let step = async { Run::read(cluster, &workload.id, None).await?.abort().await };
+            match step.await {
                 Ok(Step::Done) => return Ok(true),
                 Ok(_) => {}
-                Err(error) if error.is_permanent() || backoff.failures > 5 => return Err(error),
+                Err(error) if error.is_permanent() || backoff.failures > MAX_ABORT_RETRIES => {
+                    return Err(error);
+                }
                 Err(error) => sleep(backoff.fail(error.retry_after())).await,
             }
         }
-        Ok(false)
     }
+}
+
+/// One call of [`ManualRestart::run`].
+struct Attempt<'a, F> {
+    restart: &'a ManualRestart<'a>,
+    options: &'a RestartOptions,
+    deadline: Instant,
+    reporter: ProgressReporter<F>,
+    started: Option<Started>,
+    /// The progress after the last step, in case the workload's owner removes the annotation.
+    progress: Option<Progress>,
+    /// A pod has been evicted, and the update period has not been waited out since.
+    must_pause: bool,
+}
+
+#[derive(Clone)]
+struct Started {
+    at: Time,
+    old_pods: PodSet,
+}
+
+impl<F: FnMut(RestartEvent)> Attempt<'_, F> {
+    async fn advance(&mut self) -> Result<Step, Error> {
+        let ManualRestart { cluster, workload, .. } = self.restart;
+        let is_late = self.time_left().is_zero();
+        let run = Run::read(cluster, &workload.id, workload.argo_rollout.as_ref()).await?;
+        let mut run = run.with_remembered(self.progress.clone());
+        let step = match self.started.clone() {
+            None => self.begin(&mut run).await,
+            Some(started) => self.go_on(&mut run, started, is_late).await,
+        };
+        if self.started.is_some() {
+            self.progress = run.last_progress();
+        }
+        step
+    }
+
+    /// Begins a restart, unless there is an interrupted one to resume.
+    async fn begin(&mut self, run: &mut Run<'_>) -> Result<Step, Error> {
+        let now = run.cluster.now();
+        let present_pods = PodSet::of(run.pods.iter().filter(|pod| !pod.terminating));
+        let progress = match run.last_progress() {
+            Some(mut interrupted) if self.can_resume(run, &interrupted, now) => {
+                if interrupted.failure.take().is_some() {
+                    interrupted.since = now;
+                    run.save(interrupted.clone()).await?;
+                }
+                self.reporter.report(RestartEvent::Resumed);
+                interrupted
+            }
+            _ => self.start_anew(run, present_pods.clone(), now).await?,
+        };
+        let old_pods = match progress.task {
+            Task::Await { pods } | Task::Evict { pods, .. } => pods,
+            Task::RestartAt { at } => restart_at::old_pods(at),
+            Task::Instantiate { .. } | Task::Rerun { .. } => present_pods,
+        };
+        self.reporter.report_pods(&old_pods, &run.pods);
+        self.started = Some(Started { at: progress.since, old_pods });
+        Ok(Step::Moved)
+    }
+
+    async fn start_anew(&self, run: &mut Run<'_>, old_pods: PodSet, now: Time) -> Result<Progress, Error> {
+        let workload = &run.workload;
+        let token = jiff::Timestamp::from(now).as_millisecond().to_string();
+        let plan = Plan::new(workload, self.restart.method, &token, old_pods.clone(), now);
+        let patch = match plan {
+            // The checksum is the operator's. The command restarts as `kubectl rollout restart` does.
+            Plan::Template { .. } => workload.restarted_at_patch(now),
+            Plan::Evict { .. } | Plan::RestartAt { .. } | Plan::Rerun { .. } => json!({}),
+        };
+        let progress = match plan.task(workload) {
+            // If this run supersedes one of the operator's, the operator has to go on following it.
+            Some(task) => {
+                let author = workload.progress.as_ref().map_or(Author::Command, |superseded| superseded.by);
+                Progress::new(&workload.uid, author, task, now)
+            }
+            // A workload never looks complete while the operator has a run, so this one is never its.
+            None => Progress::new(&workload.uid, Author::Command, Task::Await { pods: old_pods }, now),
+        };
+        run.write(Some(progress.clone()), patch).await?;
+        Ok(progress)
+    }
+
+    /// Whether an earlier run still has work left. Finishing one that has none would restart nothing.
+    fn can_resume(&self, run: &Run, progress: &Progress, now: Time) -> bool {
+        let rollout = run.workload.rollout;
+        let is_recent = now.since(progress.since) < MAX_RESUME_AGE;
+        let old_pods = match &progress.task {
+            Task::Evict { pods, .. } => pods.clone(),
+            Task::RestartAt { at } => restart_at::old_pods(*at),
+            Task::Await { .. } => {
+                let is_over = rollout.is_settled() || rollout.pause == Some(PauseReason::Partition);
+                return is_recent && !is_over && self.restart.method == RestartMethod::Template;
+            }
+            Task::Instantiate { .. } | Task::Rerun { .. } => return is_recent,
+        };
+
+        let staying = run.pods.iter().filter(|pod| !pod.terminating);
+        let (old, new): (Vec<&Pod>, Vec<&Pod>) = staying.partition(|pod| old_pods.contains(pod));
+        // A successor that failed has to go too, and every pod needs whatever was mended for it.
+        if progress.failure.is_some() && new.iter().any(|pod| pod.ready_since.is_none()) {
+            return false;
+        }
+        let must_restore_replicas = matches!(progress.extra(), Extra::AddedTo(_) | Extra::Removed);
+        !old.is_empty() || (is_recent && (must_restore_replicas || !rollout.is_settled()))
+    }
+
+    async fn go_on(&mut self, run: &mut Run<'_>, started: Started, is_late: bool) -> Result<Step, Error> {
+        self.reporter.report_pods(&started.old_pods, &run.pods);
+        let Some(progress) = run.last_progress() else {
+            return Ok(Step::Failed("it was deleted and created again".into()));
+        };
+        // `--abort` in another terminal has taken the extra replica away. Evicting without it could
+        // leave no pod serving.
+        let has_old_pods = run.pods.iter().any(|pod| !pod.terminating && started.old_pods.contains(pod));
+        if !run.has_annotation && has_old_pods && matches!(progress.extra(), Extra::AddedTo(_)) {
+            return run.finish(Step::Failed("someone else ended the restart".into())).await;
+        }
+        let next = upcoming_move(run, &progress);
+        if is_late && next.is_some() && !only_tidying_is_left(run, &progress) {
+            match &progress.failure {
+                // The failure is stored, so that the count is put back and the run can be resumed.
+                None => return run.make_move(&progress, Move::Fail(self.timeout_message())).await,
+                // The pods are well, so the run would resume, only to time out again.
+                Some(cause) if matches!(next, Some(Move::Resume)) => return Ok(Step::Failed(cause.clone())),
+                Some(_) => {}
+            }
+        }
+        if self.must_pause && matches!(next, Some(Move::Evict { .. })) {
+            self.must_pause = false;
+            self.reporter.report_step(&Step::Waiting("the update period to pass".into()));
+            sleep(self.options.update_period.min(self.time_left())).await;
+            return Ok(Step::Moved);
+        }
+
+        let step = run.step(Duration::MAX).await?;
+        self.reporter.report_step(&step);
+        match step {
+            Step::Evicted(_) => self.must_pause = true,
+            Step::Waiting(_) | Step::Blocked(_) if is_late && next.is_none() => {
+                run.abort().await?;
+                return Ok(Step::Failed(self.timeout_message()));
+            }
+            // OpenShift has only been asked to roll out. The rest is as after any new template.
+            Step::Done if matches!(progress.task, Task::Instantiate { .. }) => {
+                let task = Task::Await { pods: started.old_pods };
+                let awaiting = Progress::new(&run.workload.uid, Author::Command, task, started.at);
+                run.workload.progress = Some(Box::new(awaiting));
+                return Ok(Step::Moved);
+            }
+            _ => {}
+        }
+        Ok(step)
+    }
+
+    fn time_left(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    fn timeout_message(&self) -> String {
+        let timeout = show_duration(self.options.timeout);
+        format!("it timed out after {timeout}, waiting for {}", self.reporter.waiting_for())
+    }
+
+    fn failure(&self, cause: &str) -> RestartError {
+        let id = &self.restart.workload.id;
+        let advice = if self.progress.is_some() {
+            "; its other pods go on serving, and running this again resumes"
+        } else {
+            ""
+        };
+        RestartError(format!("{id} was stopped, as {cause}{advice}"))
+    }
+}
+
+/// What the next step would do, for the tasks that go pod by pod.
+fn upcoming_move(run: &Run, progress: &Progress) -> Option<Move> {
+    match &progress.task {
+        Task::Evict { pods, .. } => Some(run.next_move(progress, pods, Duration::MAX)),
+        Task::RestartAt { at } => Some(run.next_move_beside_argo(progress, *at, Duration::MAX)),
+        Task::Await { .. } | Task::Instantiate { .. } | Task::Rerun { .. } => None,
+    }
+}
+
+/// Whether every old pod is replaced, even if the run has been marked as failed.
+fn only_tidying_is_left(run: &Run, progress: &Progress) -> bool {
+    let mut without_failure = progress.clone();
+    without_failure.failure = None;
+    matches!(upcoming_move(run, &without_failure), Some(Move::RemoveReplica(_) | Move::Finish))
 }

@@ -1,11 +1,18 @@
 //! The writes that restart pods. They return outcomes and publish nothing.
+//!
+//! A restart begins with one [`Patch`]. If its [`Plan`](crate::decide::Plan) needs more than that, a
+//! [`Run`] takes the further steps, and each kind of step has a file here.
 
 mod api;
+mod await_rollout;
 mod drain;
 mod evict;
+mod instantiate;
 mod manual;
+mod pod_by_pod;
 mod progress_reporter;
 mod rerun;
+mod restart_at;
 mod run;
 mod template;
 

@@ -1,74 +1,79 @@
-//! What the caller of a restart by hand has been told so far.
+//! Turns the steps of a manual restart into [`RestartEvent`]s, and reports each only once.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{RestartEvent, Run, Step};
-use crate::model::PodSet;
+use super::{RestartEvent, Step};
+use crate::model::{Pod, PodSet};
 
 pub struct ProgressReporter<F> {
-    pub on_event: F,
-    /// The pods to be replaced, once the run has begun.
-    pub earlier: Option<PodSet>,
-    /// The names of those that were still there at the last look, by UID.
+    on_event: F,
+    /// The names of the old pods that were still there at the last look, by UID.
     remaining: BTreeMap<String, String>,
     /// The UIDs of the new pods that have been Ready.
     ready: BTreeSet<String>,
-    pub waiting_for: Wait,
+    wait: Wait,
 }
 
 #[derive(PartialEq, Eq)]
-pub enum Wait {
+enum Wait {
     For(String),
     BlockedBy(String),
-}
-
-impl std::fmt::Display for Wait {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Wait::For(what) => f.write_str(what),
-            Wait::BlockedBy(reason) => write!(f, "this to pass: {reason}"),
-        }
-    }
 }
 
 impl<F: FnMut(RestartEvent)> ProgressReporter<F> {
     pub fn new(on_event: F) -> ProgressReporter<F> {
         ProgressReporter {
             on_event,
-            earlier: None,
             remaining: BTreeMap::new(),
             ready: BTreeSet::new(),
-            waiting_for: Wait::For("its first step".into()),
+            wait: Wait::For("its first step".into()),
         }
     }
 
-    pub fn tell_of_pods(&mut self, run: &Run) {
-        let Some(earlier) = &self.earlier else { return };
-        let (old, new): (Vec<_>, Vec<_>) =
-            run.pods.iter().filter(|pod| !pod.terminating).partition(|pod| earlier.contains(pod));
-        let before = std::mem::replace(
-            &mut self.remaining,
-            old.iter().map(|pod| (pod.uid.clone(), pod.name.clone())).collect(),
-        );
-        let gone = before
-            .into_iter()
-            .filter(|(uid, _)| !self.remaining.contains_key(uid))
-            .map(|(_, name)| RestartEvent::PodRemoved(name));
-        let ready =
-            new.into_iter().filter(|pod| pod.ready_since.is_some() && self.ready.insert(pod.uid.clone()));
-        gone.chain(ready.map(|pod| RestartEvent::PodReady(pod.name.clone()))).for_each(&mut self.on_event);
+    pub fn report(&mut self, event: RestartEvent) {
+        (self.on_event)(event);
     }
 
-    pub fn tell_of(&mut self, step: &Step) {
-        match step {
-            Step::Scaled(replicas) => (self.on_event)(RestartEvent::Scaled(*replicas)),
-            Step::Created(job) => (self.on_event)(RestartEvent::JobCreated(job.clone())),
-            Step::Waiting(what) => self.waiting_for = Wait::For(what.clone()),
-            Step::Blocked(reason) if self.waiting_for != Wait::BlockedBy(reason.clone()) => {
-                self.waiting_for = Wait::BlockedBy(reason.clone());
-                (self.on_event)(RestartEvent::Blocked(reason.clone()));
+    /// Reports the old pods that have gone since the last call, and the new ones that have turned Ready.
+    pub fn report_pods(&mut self, old_pods: &PodSet, pods: &[Pod]) {
+        let staying = pods.iter().filter(|pod| !pod.terminating);
+        let (old, new): (Vec<_>, Vec<_>) = staying.partition(|pod| old_pods.contains(pod));
+
+        let remaining = old.iter().map(|pod| (pod.uid.clone(), pod.name.clone())).collect();
+        for (uid, name) in std::mem::replace(&mut self.remaining, remaining) {
+            if !self.remaining.contains_key(&uid) {
+                self.report(RestartEvent::PodRemoved(name));
             }
-            _ => {}
+        }
+        for pod in new {
+            if pod.ready_since.is_some() && self.ready.insert(pod.uid.clone()) {
+                self.report(RestartEvent::PodReady(pod.name.clone()));
+            }
+        }
+    }
+
+    pub fn report_step(&mut self, step: &Step) {
+        match step {
+            Step::Scaled(replicas) => self.report(RestartEvent::Scaled(*replicas)),
+            Step::Created(job) => self.report(RestartEvent::JobCreated(job.clone())),
+            Step::Waiting(what) => self.wait = Wait::For(what.clone()),
+            Step::Blocked(reason) => {
+                let wait = Wait::BlockedBy(reason.clone());
+                if self.wait != wait {
+                    self.wait = wait;
+                    self.report(RestartEvent::Blocked(reason.clone()));
+                }
+            }
+            // An eviction is reported with the pods, since a controller may remove them as well.
+            Step::Evicted(_) | Step::Moved | Step::Failed(_) | Step::Done => {}
+        }
+    }
+
+    /// Completes the sentence "it timed out, waiting for".
+    pub fn waiting_for(&self) -> String {
+        match &self.wait {
+            Wait::For(what) => what.clone(),
+            Wait::BlockedBy(reason) => format!("this to pass: {reason}"),
         }
     }
 }

@@ -1,82 +1,119 @@
-//! Running a Job or a CronJob once more.
+//! Carries out [`Plan::Rerun`](crate::decide::Plan): runs a Job or a CronJob once more.
 
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
+use super::{Run, Step};
 use crate::{
-    cluster::{Cluster, Collection, Error},
-    model::{Object, dialect, items, kinds, text},
-    state::Workload,
+    cluster::{Collection, Error},
+    model::{Object, dialect, kinds},
+    state::{Progress, Workload},
 };
 
-/// Creates the Job, unless it exists. Returns why it has to wait, if it does.
-pub async fn rerun(
-    cluster: &Cluster,
-    workload: &Workload,
-    raw: &Value,
-    name: &str,
-) -> Result<Option<String>, Error> {
-    let jobs = Collection::workloads(&kinds::JOB).within(&*workload.id.namespace);
-    let scheduled = *workload.id.kind == kinds::CRON_JOB;
-    if workload.rollout.pause.is_some() {
-        return Ok(Some("it is suspended; resume it to go on".into()));
+impl Run<'_> {
+    /// Goes with [`Step::Created`] for a CronJob that allows one run at a time. Its controller counts
+    /// only the Jobs in `status.active`, which freshen has no right to write.
+    pub const OVERLAP_WARNING: &'static str = "Kubernetes does not apply the concurrency policy to this Job, \
+        so the next scheduled one may start while it is still running";
+
+    /// The Job's name is stored before the Job is created, so a step that is repeated creates no second.
+    pub(super) async fn rerun(&mut self, progress: &Progress, name: &str) -> Result<Step, Error> {
+        if self.workload.rollout.pause.is_some() {
+            return self.block(progress, "it is suspended; resume it to go on".into()).await;
+        }
+        // Under `Replace` the rerun waits as well, since freshen deletes no Job.
+        if self.workload.rollout.one_run_at_a_time
+            && let Some(running) = self.running_job_other_than(name).await?
+        {
+            let reason =
+                format!("job/{running} is still running, and the concurrency policy allows no other");
+            return self.block(progress, reason).await;
+        }
+        let job = if *self.workload.id.kind == kinds::CRON_JOB {
+            job_from_cron_job(&self.workload, &self.raw, name)
+        } else {
+            copy_of_job(&self.raw, name)
+        };
+        match self.cluster.create(&self.jobs(), &job).await {
+            Ok(IgnoredAny) => {}
+            Err(error) if error.code() == Some(409) => {}
+            Err(error) => return Err(error),
+        }
+        self.finish(Step::Created(name.into())).await
     }
-    // Replace waits as well, since freshen deletes no Job.
-    if scheduled && matches!(text(&raw["spec"]["concurrencyPolicy"]), "Forbid" | "Replace") {
-        let mut active = None;
-        let note = |job: Object| {
-            let ended = items(&job.status["conditions"])
-                .iter()
-                .any(|it| matches!(text(&it["type"]), "Complete" | "Failed") && it["status"] == "True");
-            if !ended
-                && job.metadata.name != name
-                && job.metadata.controller().is_some_and(|owner| owner.uid == workload.uid)
-            {
-                active = Some(job.metadata.name);
+
+    async fn running_job_other_than(&self, name: &str) -> Result<Option<String>, Error> {
+        let mut running = None;
+        let check = |job: Object| {
+            let has_ended = ["Complete", "Failed"].iter().any(|end| job.condition(end)["status"] == "True");
+            let is_own = job.metadata.controller().is_some_and(|owner| owner.uid == self.workload.uid);
+            if is_own && !has_ended && job.metadata.name != name {
+                running = Some(job.metadata.name);
             }
         };
-        cluster.list(&jobs, None, note).await?;
-        if let Some(active) = active {
-            return Ok(Some(format!(
-                "job/{active} is still running, and the concurrency policy allows no other"
-            )));
-        }
+        self.cluster.list(&self.jobs(), None, check).await?;
+        Ok(running)
     }
-    let job = if scheduled { from_cron_job(workload, raw, name) } else { copy(raw, name) };
-    match cluster.create(&jobs, &job).await {
-        Ok(IgnoredAny) | Err(Error::Refused { code: 409, .. }) => Ok(None),
-        Err(error) => Err(error),
+
+    fn jobs(&self) -> Collection {
+        Collection::workloads(&kinds::JOB).within(&*self.workload.id.namespace)
     }
 }
 
-/// As `kubectl create job --from` makes it.
-fn from_cron_job(workload: &Workload, raw: &Value, name: &str) -> Value {
+/// Builds the Job as `kubectl create job --from` does.
+fn job_from_cron_job(cron_job: &Workload, raw: &Value, name: &str) -> Value {
     let template = &raw["spec"]["jobTemplate"];
-    let owner = json!({"apiVersion": "batch/v1", "kind": "CronJob", "name": workload.id.name, "uid": workload.uid, "controller": true});
-    let mut metadata = json!({"name": name, "labels": template["metadata"]["labels"], "annotations": template["metadata"]["annotations"], "ownerReferences": [owner]});
-    metadata["annotations"]["cronjob.kubernetes.io/instantiate"] = "manual".into();
-    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": template["spec"]})
+    let mut annotations = without_keys(&template["metadata"]["annotations"], |_| false);
+    annotations.insert("cronjob.kubernetes.io/instantiate".into(), "manual".into());
+    json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {
+            "name": name,
+            "labels": template["metadata"]["labels"],
+            "annotations": annotations,
+            "ownerReferences": [{
+                "apiVersion": "batch/v1",
+                "kind": "CronJob",
+                "name": cron_job.id.name,
+                "uid": cron_job.uid,
+                "controller": true,
+            }],
+        },
+        "spec": template["spec"],
+    })
 }
 
-/// Without what ties the original to its pods, to freshen, or to the tool that applied it.
-fn copy(raw: &Value, name: &str) -> Value {
-    let mut spec = raw["spec"].clone();
-    let selected = spec["selector"]["matchLabels"].take();
-    let without = |map: &Value, unwanted: &dyn Fn(&str) -> bool| -> Map<_, _> {
-        map.as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(key, _)| !unwanted(key))
-            .map(|(key, value)| (key.clone(), value.clone()))
-            .collect()
-    };
-    let ties = |key: &str| selected.get(key).is_some() || kinds::JOB_LABELS.contains(&key);
-    let labels = without(&raw["metadata"]["labels"], &|key| {
-        ties(key) || key.starts_with("app.kubernetes.io/") || key.contains("toolkit.fluxcd.io/")
+/// Copies a Job without what ties the original to its pods, to freshen, or to the tool that applied it.
+fn copy_of_job(job: &Value, name: &str) -> Value {
+    let selector = &job["spec"]["selector"]["matchLabels"];
+    let selects_pods = |key: &str| selector.get(key).is_some() || kinds::JOB_LABELS.contains(&key);
+    // Argo CD and Flux would prune a Job that has their labels and is not in Git.
+    let names_a_tool =
+        |key: &str| key.starts_with("app.kubernetes.io/") || key.contains("toolkit.fluxcd.io/");
+
+    let pod = &job["spec"]["template"]["metadata"];
+    let mut spec = job["spec"].clone();
+    spec["selector"] = Value::Null;
+    spec["manualSelector"] = Value::Null;
+    spec["template"]["metadata"] = json!({
+        "labels": without_keys(&pod["labels"], selects_pods),
+        "annotations": without_keys(&pod["annotations"], dialect::is_mentioned),
     });
-    let pod = &spec["template"]["metadata"];
-    spec["template"]["metadata"] = json!({"labels": without(&pod["labels"], &ties), "annotations": without(&pod["annotations"], &dialect::is_mentioned)});
-    (spec["selector"], spec["manualSelector"]) = (Value::Null, Value::Null);
-    let metadata = json!({"name": name, "labels": labels, "annotations": {dialect::AUTO: "false"}});
-    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec})
+    json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {
+            "name": name,
+            "labels": without_keys(&job["metadata"]["labels"], |key| selects_pods(key) || names_a_tool(key)),
+            "annotations": {dialect::AUTO: "false"},
+        },
+        "spec": spec,
+    })
+}
+
+fn without_keys(map: &Value, is_unwanted: impl Fn(&str) -> bool) -> Map<String, Value> {
+    let mut map = map.as_object().cloned().unwrap_or_default();
+    map.retain(|key, _| !is_unwanted(key));
+    map
 }

@@ -103,7 +103,7 @@ impl Job {
             }
             Job::Step { id, driver, errand, timeout } => {
                 let step = async {
-                    let run = Run::read(&cluster, &id, driver.as_ref()).await?;
+                    let mut run = Run::read(&cluster, &id, driver.as_ref()).await?;
                     match errand {
                         StepAction::Advance => run.step(timeout).await,
                         StepAction::Abort => run.abort().await,
