@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{HeaderValue, Request, Response, header::USER_AGENT};
+use http::{Request, Response};
 use kube::{
-    Client, Config,
+    Client,
     client::Body,
     core::{Status, request},
 };
@@ -31,17 +31,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(mut config: Config) -> Result<Cluster, String> {
-        // kube's retries would hide a refusal for minutes. Callers back off for themselves.
-        config.default_retry = false;
-        let user_agent = HeaderValue::from_static(concat!("freshen/", env!("CARGO_PKG_VERSION")));
-        config.headers.push((USER_AGENT, user_agent));
-        let server = config.cluster_url.to_string().trim_end_matches('/').into();
-        let client = Client::try_from(config).map_err(|error| error.to_string().replace('\n', " "))?;
-        Ok(Cluster::with_client(client, server, Clock::System))
-    }
-
-    /// Tests give a client that talks to a cluster in memory, and a simulated clock.
+    /// [`Connection::open`](super::Connection::open) is the usual way to get one. Tests give a client that
+    /// talks to a cluster in memory, and a simulated clock.
     pub fn with_client(client: Client, server: Arc<str>, clock: Clock) -> Cluster {
         Cluster { client, server, clock: Arc::new(ServerClock::new(clock)), restore_probes: Arc::default() }
     }

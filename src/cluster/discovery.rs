@@ -46,7 +46,7 @@ impl Cluster {
     /// Returns the resources of each `wanted` API version, in the server's order of preference.
     pub async fn discover(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<GroupVersion>, Error> {
         let mut api_versions = vec!["v1".to_owned()];
-        for group in self.groups().await?.groups {
+        for group in self.get_path::<APIGroupList>("/apis").await?.groups {
             api_versions.extend(group.versions.into_iter().map(|version| version.group_version));
         }
         api_versions.retain(|api_version| wanted(api_version));
@@ -57,12 +57,8 @@ impl Cluster {
         Ok(join_all(requests).await)
     }
 
-    pub async fn groups(&self) -> Result<APIGroupList, Error> {
-        self.get_path("/apis").await
-    }
-
     /// The list is empty if the group has just been removed.
-    pub async fn resources(&self, api_version: &str) -> Result<APIResourceList, Error> {
+    async fn resources(&self, api_version: &str) -> Result<APIResourceList, Error> {
         let root = if api_version.contains('/') { "apis" } else { "api" };
         match self.get_path(&format!("/{root}/{api_version}")).await {
             Err(error) if error.code() == Some(404) => Ok(APIResourceList::default()),

@@ -10,18 +10,22 @@ mod discovery;
 mod error;
 mod headers;
 mod list;
+mod oidc;
+mod proxy;
 mod reads;
 mod request;
 mod restore;
 #[cfg(test)]
 mod tests;
 mod watch;
+pub mod web;
 
 pub use backoff::Backoff;
 pub use client::Cluster;
 pub use clock::Clock;
 pub use collection::Collection;
 pub use connect::{ConnectError, Connection};
+pub use discovery::GroupVersion;
 pub use error::{Error, allowed, root_cause};
 pub use headers::retry_after;
 pub use reads::Autoscaled;

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use futures::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 
 use super::Findings;
-use crate::cluster::{Cluster, Collection, Error};
+use crate::cluster::{Cluster, Collection, Error, GroupVersion};
 
 /// One version of one kind.
 pub struct Served {
@@ -20,17 +19,10 @@ pub struct Discovery(Vec<Served>);
 
 impl Discovery {
     pub async fn discover(cluster: &Cluster, findings: &mut Findings) -> Result<Discovery, Error> {
-        let groups = cluster.groups().await?.groups;
-        let mut api_versions = vec!["v1"];
-        for group in &groups {
-            api_versions.extend(group.versions.iter().map(|version| version.group_version.as_str()));
-        }
-        let lists = join_all(api_versions.iter().map(|api_version| cluster.resources(api_version))).await;
-
         let mut served = Vec::new();
-        for (api_version, list) in api_versions.into_iter().zip(lists) {
-            let resources = match list {
-                Ok(list) => list.resources,
+        for GroupVersion { api_version, resources } in cluster.discover(|_| true).await? {
+            let resources = match resources {
+                Ok(resources) => resources,
                 // An aggregated API that is down is common, and must not stop the rest.
                 Err(error) if error.code() == Some(503) => {
                     findings.warnings.push(format!("the kinds of {api_version} are left out: {error}"));
@@ -38,7 +30,7 @@ impl Discovery {
                 }
                 Err(error) => return Err(error),
             };
-            let (group, version) = split_api_version(api_version);
+            let (group, version) = split_api_version(&api_version);
             for resource in resources {
                 let is_subresource = resource.name.contains('/');
                 if !is_subresource && supports(&resource, "patch") {
