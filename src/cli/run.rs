@@ -1,11 +1,12 @@
 //! `freshen run`.
 
+mod logging;
+
 use std::{collections::BTreeSet, error::Error, net::SocketAddr, process::ExitCode, time::Duration};
 
-use clap::ValueEnum;
 use tracing::Level;
-use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
+use self::logging::LogFormat;
 use super::{
     Outcome,
     connection::{ClusterArgs, name, namespace},
@@ -113,12 +114,6 @@ pub struct Args {
     log_level: Level,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
-}
-
 fn source_kind(text: &str) -> Result<SourceKind, &'static str> {
     SourceKind::parse(text.trim())
         .filter(|kind| SourceKind::ALL.contains(kind))
@@ -127,45 +122,23 @@ fn source_kind(text: &str) -> Result<SourceKind, &'static str> {
 
 impl Args {
     pub async fn run(self, cluster: &ClusterArgs) -> Outcome {
-        self.start_logging();
+        logging::init(self.log_format, self.log_level);
         let options = self.options(cluster.kinds()?).map_err(super::usage)?;
-        let run = async { Ok::<_, Box<dyn Error>>(operator::run(cluster.open().await?, options).await?) };
-        // In the log's format, as whatever collects it expects.
-        Ok(run
-            .await
-            .inspect_err(|error| tracing::error!("{error}"))
-            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
+        if let Err(error) = run_operator(cluster, options).await {
+            // Whatever collects the log expects the last line in the log's format too.
+            tracing::error!("{error}");
+            return Ok(ExitCode::FAILURE);
+        }
+        Ok(ExitCode::SUCCESS)
     }
 
-    fn options(&self, mut kinds: Kinds) -> Result<Options, String> {
-        let named: BTreeSet<_> =
-            self.namespaces.iter().filter(|name| !self.exclude_namespaces.contains(name)).cloned().collect();
-        let chosen = self.kinds.iter().map(|name| {
-            kinds.named(name.trim()).ok_or_else(|| format!("--kinds has {name:?}, which is not known"))
-        });
-        let chosen = chosen.collect::<Result<Vec<_>, _>>()?;
-        kinds.0.retain(|kind| chosen.is_empty() || chosen.contains(kind));
-        let namespaces = match (self.namespaces.is_empty(), named.is_empty()) {
-            (true, _) => Namespaces::All {
-                except: self.exclude_namespaces.clone(),
-                selector: self.namespace_selector.clone(),
-            },
-            (false, true) => return Err("--exclude-namespaces leaves none of --namespaces".into()),
-            (false, false) => Namespaces::Only(named),
-        };
-        let only =
-            self.sources.first().copied().filter(|first| self.sources.iter().all(|kind| kind == first));
-        let url = self.notify_url.as_deref().filter(|url| !url.trim().is_empty());
-        let scope = Scope {
-            all: self.all,
-            only,
-            without: Dialect::left_out_by(&self.dialects).map_err(|why| format!("--dialects: {why}"))?,
-        };
+    fn options(&self, known_kinds: Kinds) -> Result<Options, String> {
+        let scope = self.scope()?;
         Ok(Options {
             reach: WatchScope {
-                namespaces,
+                namespaces: self.watched_namespaces()?,
                 sources: SourceKind::TRACKED.into_iter().filter(|kind| scope.covers(*kind)).collect(),
-                kinds,
+                kinds: self.watched_kinds(known_kinds)?,
             },
             scope,
             rules: Rules {
@@ -181,21 +154,60 @@ impl Args {
             dry_run: self.dry_run,
             lease: self.leader_elect.then(|| self.lease_name.clone()),
             listen: self.listen,
-            webhook: url.map(|url| Webhook::new(url, self.notify_format)).transpose()?,
+            webhook: self.webhook()?,
         })
     }
 
-    fn start_logging(&self) {
-        let lines = tracing_subscriber::fmt::layer()
-            .with_writer(std::io::stderr)
-            .with_target(false)
-            .log_internal_errors(false);
-        let lines = match self.log_format {
-            LogFormat::Text => lines.boxed(),
-            LogFormat::Json => lines.json().flatten_event(true).boxed(),
-        };
-        // Only freshen's own lines, whatever RUST_LOG says: kube logs replies that it cannot decode.
-        let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), self.log_level);
-        tracing_subscriber::registry().with(lines).with(own).init();
+    fn scope(&self) -> Result<Scope, String> {
+        let tracks_every_source = SourceKind::ALL.iter().all(|kind| self.sources.contains(kind));
+        Ok(Scope {
+            all: self.all,
+            only: if tracks_every_source { None } else { self.sources.first().copied() },
+            without: Dialect::left_out_by(&self.dialects).map_err(|why| format!("--dialects: {why}"))?,
+        })
     }
+
+    fn watched_namespaces(&self) -> Result<Namespaces, String> {
+        if self.namespaces.is_empty() {
+            return Ok(Namespaces::All {
+                except: self.exclude_namespaces.clone(),
+                selector: self.namespace_selector.clone(),
+            });
+        }
+        let mut names: BTreeSet<_> = self.namespaces.iter().cloned().collect();
+        names.retain(|name| !self.exclude_namespaces.contains(name));
+        if names.is_empty() {
+            return Err("--exclude-namespaces leaves none of --namespaces".into());
+        }
+        Ok(Namespaces::Only(names))
+    }
+
+    fn watched_kinds(&self, mut known: Kinds) -> Result<Kinds, String> {
+        if self.kinds.is_empty() {
+            return Ok(known);
+        }
+        let mut chosen = Vec::new();
+        for name in &self.kinds {
+            let Some(kind) = known.named(name.trim()) else {
+                return Err(format!("--kinds has {name:?}, which is not known"));
+            };
+            chosen.push(kind);
+        }
+        known.0.retain(|kind| chosen.contains(kind));
+        Ok(known)
+    }
+
+    fn webhook(&self) -> Result<Option<Webhook>, String> {
+        // A variable that is set from an empty Secret key turns notifications off.
+        let url = self.notify_url.as_deref().unwrap_or_default().trim();
+        if url.is_empty() {
+            return Ok(None);
+        }
+        Webhook::new(url, self.notify_format).map(Some)
+    }
+}
+
+async fn run_operator(cluster: &ClusterArgs, options: Options) -> Result<(), Box<dyn Error>> {
+    operator::run(cluster.open().await?, options).await?;
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! Where transitions go: the log, metrics, Events and the notification webhook.
 
+mod announcement;
 pub mod metrics;
 pub mod notify;
 mod outbox;

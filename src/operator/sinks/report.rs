@@ -1,10 +1,7 @@
 //! What the operator has to say about a workload: one log line and one Event each.
 
-use serde_json::{Value, json};
-
 use crate::{
-    cluster::MANAGER,
-    model::{Digest, Status, Time, Warning, WorkloadId, truncate},
+    model::{Digest, Status, Time, Warning, WorkloadId},
     state::Workload,
 };
 
@@ -81,40 +78,5 @@ impl Transition {
 
     pub fn digest(&self) -> Digest {
         Digest::of([self.reason(), self.note()])
-    }
-}
-
-impl Report {
-    pub fn log(&self) {
-        let Report { workload, transition, .. } = self;
-        let (namespace, reason, note) = (&workload.namespace, transition.reason(), transition.note());
-        if transition.is_warning() {
-            tracing::warn!(%namespace, %workload, %reason, "{note}");
-        } else {
-            tracing::info!(%namespace, %workload, %reason, "{note}");
-        }
-    }
-
-    /// Each is an Event of its own: a series would keep the first note, and so the first keys.
-    pub fn event(&self, instance: &str, now: Time) -> Value {
-        let Report { workload, uid, transition, .. } = self;
-        let stem = truncate(&workload.name, 200).trim_end_matches(['.', '-']);
-        json!({
-            "metadata": {"generateName": format!("{stem}-")},
-            "eventTime": format!("{:.6}", jiff::Timestamp::from(now)),
-            "type": if transition.is_warning() { "Warning" } else { "Normal" },
-            "reason": transition.reason(),
-            "action": "Restart",
-            "note": truncate(&transition.note(), 1024),
-            "regarding": {
-                "apiVersion": workload.kind.api_version(),
-                "kind": workload.kind.kind,
-                "namespace": workload.namespace,
-                "name": workload.name,
-                "uid": uid,
-            },
-            "reportingController": MANAGER,
-            "reportingInstance": truncate(instance, 128),
-        })
     }
 }
