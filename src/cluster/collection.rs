@@ -63,6 +63,10 @@ impl Collection {
         Collection::new("events.k8s.io", "v1", "Event", "events")
     }
 
+    pub fn definitions() -> Collection {
+        Collection::new("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions")
+    }
+
     pub fn within<'a>(self, namespace: impl Into<Option<&'a str>>) -> Collection {
         Collection { namespace: namespace.into().map(str::to_owned), ..self }
     }

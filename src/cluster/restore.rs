@@ -18,6 +18,8 @@ use crate::model::ResourceVersion;
 const MIN_PROBE_INTERVAL: Duration = Duration::from_secs(45);
 /// Every watch probes after this many quiet renewals, since its resource may be in an etcd of its own.
 const MAX_QUIET_RENEWALS: u32 = 12;
+/// Each watch notices a restore by itself, and it is logged only once.
+const SAME_RESTORE_WITHIN: Duration = Duration::from_secs(120);
 
 /// Shared by the watches of one cluster.
 #[derive(Default)]
@@ -28,6 +30,7 @@ struct State {
     /// The highest version that any watch has been renewed at.
     highest: ResourceVersion,
     last_probe: Option<Instant>,
+    last_restore: Option<Instant>,
 }
 
 impl RestoreProbes {
@@ -47,9 +50,13 @@ impl RestoreProbes {
         quiet_renewals.is_multiple_of(MAX_QUIET_RENEWALS)
     }
 
-    /// Forgets the versions from before a restore.
-    pub fn reset(&self) {
-        *self.lock() = State::default();
+    /// Forgets the versions from before a restore that a watch has noticed.
+    pub fn on_restore(&self) {
+        let mut state = self.lock();
+        if state.last_restore.is_none_or(|restore| restore.elapsed() >= SAME_RESTORE_WITHIN) {
+            tracing::warn!("resourceVersions have gone back, so etcd was restored; listing again");
+        }
+        *state = State { last_restore: Some(Instant::now()), ..State::default() };
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {

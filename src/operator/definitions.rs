@@ -1,4 +1,7 @@
 //! Notices when the cluster begins or ceases to serve a custom kind.
+//!
+//! Discovery says which kinds are served, but cannot be watched. So a watch of the
+//! CustomResourceDefinitions says when to ask it again.
 
 use std::{cell::Cell, time::Duration};
 
@@ -13,65 +16,89 @@ use crate::{
 };
 
 /// Without the right to watch definitions, discovery is asked this often.
-const POLL: Duration = Duration::from_secs(45);
-/// Discovery lags behind a definition, so it is asked again after this long.
-const LAG: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_secs(45);
+/// Discovery lags behind a definition that has changed, so it is asked once more after this long.
+const DISCOVERY_LAG: Duration = Duration::from_secs(5);
 
-/// Tells which of `kinds` are served, for ever.
-pub async fn follow(cluster: &Cluster, kinds: &Kinds, tell: impl AsyncFn(WatchUpdate<Kinds>)) {
-    let (wake, changed, polling) = (Notify::new(), Cell::new(false), Cell::new(false));
-    let concerns = |definition: &Object| {
+/// What the watch of definitions tells the discovery loop.
+#[derive(Default)]
+struct Signals {
+    /// Discovery should be asked now.
+    wake: Notify,
+    /// True from a change to a definition until discovery has been asked.
+    definition_changed: Cell<bool>,
+    /// True once the watch has been refused, as it is with only Roles.
+    is_forbidden: Cell<bool>,
+}
+
+/// Reports which of `kinds` are served, for ever.
+pub async fn follow(cluster: &Cluster, kinds: &Kinds, on_update: impl AsyncFn(WatchUpdate<Kinds>)) {
+    let signals = Signals::default();
+    tokio::join!(watch_definitions(cluster, kinds, &signals), discover(cluster, kinds, &signals, on_update));
+}
+
+async fn watch_definitions(cluster: &Cluster, kinds: &Kinds, signals: &Signals) {
+    let is_of_a_known_kind = |definition: &Object| {
         kinds.iter().any(|kind| definition.metadata.name == format!("{}.{}", kind.plural, kind.group))
     };
-    let definitions = Collection::new(
-        "apiextensions.k8s.io",
-        "v1",
-        "CustomResourceDefinition",
-        "customresourcedefinitions",
-    );
-    let watch = cluster.watch_metadata(&definitions, async |event| match event {
-        WatchUpdate::Changed(definition) | WatchUpdate::Deleted(definition) if concerns(&definition) => {
-            changed.set(true);
-            wake.notify_one();
-        }
-        WatchUpdate::Failed(error) if error.code() == Some(403) => {
-            tracing::info!(
-                "definitions may not be watched, so custom kinds are looked for every {} seconds",
-                POLL.as_secs()
-            );
-            polling.set(true);
-            wake.notify_one();
-            std::future::pending().await
-        }
-        WatchUpdate::Listed | WatchUpdate::Failed(_) => wake.notify_one(),
-        _ => {}
-    });
-    let discover = async {
-        let mut backoff = Backoff::default();
-        wake.notified().await;
-        loop {
-            match cluster.served(kinds).await {
-                Ok(served) => {
-                    backoff = Backoff::default();
-                    for event in [WatchUpdate::Changed(served), WatchUpdate::Listed, WatchUpdate::Recovered] {
-                        tell(event).await;
-                    }
-                    let pause = if changed.take() {
-                        LAG
-                    } else if polling.get() {
-                        POLL
-                    } else {
-                        Duration::MAX
-                    };
-                    _ = timeout(pause, wake.notified()).await;
-                }
-                Err(error) => {
-                    let pause = backoff.fail(error.retry_after());
-                    tell(WatchUpdate::Failed(error)).await;
-                    sleep(pause).await;
-                }
+    let on_update = async |update| match update {
+        WatchUpdate::Changed(definition) | WatchUpdate::Deleted(definition) => {
+            if is_of_a_known_kind(&definition) {
+                signals.definition_changed.set(true);
+                signals.wake.notify_one();
             }
         }
+        WatchUpdate::Failed(error) if error.code() == Some(403) => {
+            let seconds = POLL_INTERVAL.as_secs();
+            tracing::info!(
+                "definitions may not be watched, so custom kinds are looked for every {seconds} seconds"
+            );
+            signals.is_forbidden.set(true);
+            signals.wake.notify_one();
+            // Never returning stops the watch, which would otherwise be refused again and again.
+            std::future::pending().await
+        }
+        // A definition may have changed unseen, before the list or while the watch is down.
+        WatchUpdate::Listed | WatchUpdate::Failed(_) => signals.wake.notify_one(),
+        WatchUpdate::Listing
+        | WatchUpdate::Found(_)
+        | WatchUpdate::Recovered
+        | WatchUpdate::VersionsReset => {}
     };
-    futures::future::join(watch, discover).await;
+    cluster.watch_metadata(&Collection::definitions(), on_update).await;
+}
+
+async fn discover(
+    cluster: &Cluster,
+    kinds: &Kinds,
+    signals: &Signals,
+    on_update: impl AsyncFn(WatchUpdate<Kinds>),
+) {
+    // Asking before the watch has listed would miss a definition that is created between the two.
+    signals.wake.notified().await;
+    let mut backoff = Backoff::default();
+    loop {
+        let served = match cluster.served(kinds).await {
+            Ok(served) => served,
+            Err(error) => {
+                let delay = backoff.fail(error.retry_after());
+                on_update(WatchUpdate::Failed(error)).await;
+                sleep(delay).await;
+                continue;
+            }
+        };
+        backoff = Backoff::default();
+        on_update(WatchUpdate::Changed(served)).await;
+        on_update(WatchUpdate::Listed).await;
+        on_update(WatchUpdate::Recovered).await;
+
+        let woken = signals.wake.notified();
+        if signals.definition_changed.take() {
+            _ = timeout(DISCOVERY_LAG, woken).await;
+        } else if signals.is_forbidden.get() {
+            _ = timeout(POLL_INTERVAL, woken).await;
+        } else {
+            woken.await;
+        }
+    }
 }

@@ -21,22 +21,40 @@ use crate::{
 };
 
 /// A follower takes over once the Lease has not changed for this long.
-const DURATION_SECONDS: u16 = 15;
-/// A leader may write for this long after it began its last renewal that succeeded.
-const TERM: Duration = Duration::from_secs(10);
-const RENEW_EVERY: Duration = Duration::from_secs(3);
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const LEASE_DURATION_SECONDS: u16 = 15;
+/// A leader may write for this long after it began its last successful renewal.
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+const RENEW_INTERVAL: Duration = Duration::from_secs(3);
+/// A follower reads the Lease this often.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Until when this process may write, if at all.
+/// The instant until which this process may write. A follower has `None`.
 pub type Term = Option<Instant>;
 
 pub struct Election {
     cluster: Cluster,
     leases: Collection,
     name: String,
+    /// This process's `holderIdentity`.
     identity: String,
-    /// The Lease as last seen, and since when it has been so.
-    seen: Option<(Lease, Instant)>,
+    last_seen: LastSeen,
+}
+
+/// What this process knows about the Lease.
+enum LastSeen {
+    Nothing,
+    /// This process wrote it last, and can renew it without a read.
+    Ours(Box<Lease>),
+    /// It has been read with this very `spec` ever since `since`.
+    Unchanged {
+        spec: Box<LeaseSpec>,
+        since: Instant,
+    },
+}
+
+enum Role {
+    Leader,
+    Follower,
 }
 
 impl Election {
@@ -45,97 +63,121 @@ impl Election {
             .within(cluster.default_namespace());
         // Two processes may share a host name, and a restarted container keeps its own.
         let unique = Digest::of([format!("{} {}", std::process::id(), jiff::Timestamp::now())]);
-        Election { cluster, leases, name, identity: format!("{instance}_{unique}"), seen: None }
+        let identity = format!("{instance}_{unique}");
+        Election { cluster, leases, name, identity, last_seen: LastSeen::Nothing }
     }
 
-    /// Campaigns and renews for ever.
+    /// Acquires and renews the Lease for ever, and keeps `term` up to date.
     pub async fn run(&mut self, term: &watch::Sender<Term>, metrics: &Metrics) {
-        let (mut backoff, mut last_error) = (Backoff::default(), None);
+        let mut backoff = Backoff::default();
+        let mut last_error = None;
         loop {
+            // The term counts from before the request, since the server may have applied it at once.
             let began = Instant::now();
-            let slow = Error::Failed {
-                action: format!("update the Lease {}", self.name),
-                cause: "no answer in time".into(),
-            };
-            let pause = match timeout(RENEW_EVERY, self.try_to_lead()).await.unwrap_or(Err(slow)) {
-                Ok(leading) => {
-                    term.send_replace(leading.then_some(began + TERM));
-                    (backoff, last_error) = (Backoff::default(), None);
-                    if leading { RENEW_EVERY } else { LOOK_EVERY }
-                }
+            let outcome = timeout(RENEW_INTERVAL, self.acquire_or_renew()).await;
+            let role = match outcome.unwrap_or_else(|_| Err(self.timed_out())) {
+                Ok(role) => role,
+                // The term is left to run out, so a short outage does not interrupt a leader.
                 Err(error) => {
                     metrics.api_error(&error);
-                    let pause = backoff.fail(error.retry_after()).min(RENEW_EVERY);
-                    if error.code() != Some(409) && last_error.as_ref() != Some(&error) {
+                    let lost_a_race = error.code() == Some(409);
+                    if !lost_a_race && last_error.as_ref() != Some(&error) {
                         tracing::warn!("{error}");
                     }
+                    sleep(backoff.fail(error.retry_after()).min(RENEW_INTERVAL)).await;
                     last_error = Some(error);
-                    pause
+                    continue;
                 }
             };
-            sleep(pause).await;
+            backoff = Backoff::default();
+            last_error = None;
+            match role {
+                Role::Leader => {
+                    term.send_replace(Some(began + RENEW_DEADLINE));
+                    sleep(RENEW_INTERVAL).await;
+                }
+                Role::Follower => {
+                    term.send_replace(None);
+                    sleep(POLL_INTERVAL).await;
+                }
+            }
         }
     }
 
-    /// Lets a follower take over at once.
+    /// Gives up the Lease, so that a follower need not wait for it to expire.
     pub async fn resign(&self) -> Result<(), Error> {
-        // A renewal may have been cut off, so the version in hand may be outdated.
+        // Shutdown may have cut a renewal off, so the version that was last seen may be outdated.
         let mut lease: Lease = self.cluster.get(&self.leases, &self.name).await?;
-        if holder(&lease) == self.identity {
+        if holder(&lease) == Some(&self.identity) {
             lease.spec.get_or_insert_default().holder_identity = None;
             self.cluster.replace(&self.leases, &self.name, &lease).await?;
         }
         Ok(())
     }
 
-    async fn try_to_lead(&mut self) -> Result<bool, Error> {
-        // A leader renews without a read. Should that fail, the next try reads.
-        let lease = match self.seen.take_if(|(lease, _)| holder(lease) == self.identity) {
-            Some((lease, _)) => lease,
-            None => match self.cluster.get::<Lease>(&self.leases, &self.name).await {
-                Ok(lease) if self.is_free(&lease) => lease,
-                Ok(_) => return Ok(false),
-                Err(error) if error.code() == Some(404) => Lease {
-                    metadata: ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() },
-                    spec: None,
-                },
-                Err(error) => return Err(error),
-            },
+    async fn acquire_or_renew(&mut self) -> Result<Role, Error> {
+        if let LastSeen::Ours(lease) = &self.last_seen {
+            let lease = Lease::clone(lease);
+            // If this write fails or is cut off, the next try begins with a read.
+            self.last_seen = LastSeen::Nothing;
+            return self.write_as_holder(lease).await;
+        }
+        let lease = match self.cluster.get::<Lease>(&self.leases, &self.name).await {
+            Ok(lease) => lease,
+            Err(error) if error.code() == Some(404) => {
+                let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
+                Lease { metadata, spec: None }
+            }
+            Err(error) => return Err(error),
         };
-        let claim = self.claim(lease);
-        let written = match claim.metadata.resource_version {
-            Some(_) => self.cluster.replace(&self.leases, &self.name, &claim).await?,
-            None => self.cluster.create(&self.leases, &claim).await?,
-        };
-        self.seen = Some((written, Instant::now()));
-        Ok(true)
+        let is_held_by_another = holder(&lease).is_some_and(|holder| *holder != self.identity);
+        if is_held_by_another && !self.has_expired(&lease) {
+            return Ok(Role::Follower);
+        }
+        self.write_as_holder(lease).await
     }
 
-    fn is_free(&mut self, lease: &Lease) -> bool {
-        self.seen.take_if(|(seen, _)| seen.spec != lease.spec);
-        let (_, since) = self.seen.get_or_insert_with(|| (lease.clone(), Instant::now()));
-        let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds).unwrap_or_default();
-        let duration = Duration::from_secs(seconds.max(DURATION_SECONDS.into()).unsigned_abs().into());
-        holder(lease).is_empty() || holder(lease) == self.identity || since.elapsed() >= duration
+    /// Whether this process has seen the Lease go unrenewed for its whole duration. Its `renewTime` is
+    /// not compared with our clock, because it was read from another.
+    fn has_expired(&mut self, lease: &Lease) -> bool {
+        let current = lease.spec.clone().unwrap_or_default();
+        let seconds = current.lease_duration_seconds.unwrap_or_default().max(LEASE_DURATION_SECONDS.into());
+        if let LastSeen::Unchanged { spec, since } = &self.last_seen
+            && **spec == current
+        {
+            return since.elapsed() >= Duration::from_secs(seconds.unsigned_abs().into());
+        }
+        self.last_seen = LastSeen::Unchanged { spec: Box::new(current), since: Instant::now() };
+        false
     }
 
-    fn claim(&self, lease: Lease) -> Lease {
-        let now = Some(MicroTime(jiff::Timestamp::now()));
-        let taking_over = holder(&lease) != self.identity;
-        let mut spec = LeaseSpec {
-            holder_identity: Some(self.identity.clone()),
-            lease_duration_seconds: Some(DURATION_SECONDS.into()),
-            renew_time: now.clone(),
-            ..lease.spec.unwrap_or_default()
-        };
-        if taking_over {
-            spec.acquire_time = now;
+    /// Fails with 409 if another replica has written the Lease since `lease` was read.
+    async fn write_as_holder(&mut self, mut lease: Lease) -> Result<Role, Error> {
+        let now = MicroTime(jiff::Timestamp::now());
+        let is_takeover = holder(&lease) != Some(&self.identity);
+        let spec = lease.spec.get_or_insert_default();
+        if is_takeover {
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time = Some(now.clone());
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
-        Lease { metadata: lease.metadata, spec: Some(spec) }
+        spec.lease_duration_seconds = Some(LEASE_DURATION_SECONDS.into());
+        spec.renew_time = Some(now);
+
+        let written = if lease.metadata.resource_version.is_some() {
+            self.cluster.replace(&self.leases, &self.name, &lease).await?
+        } else {
+            self.cluster.create(&self.leases, &lease).await?
+        };
+        self.last_seen = LastSeen::Ours(Box::new(written));
+        Ok(Role::Leader)
+    }
+
+    fn timed_out(&self) -> Error {
+        Error::Failed { action: format!("update the Lease {}", self.name), cause: "no answer in time".into() }
     }
 }
 
-fn holder(lease: &Lease) -> &str {
-    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
+fn holder(lease: &Lease) -> Option<&String> {
+    lease.spec.as_ref()?.holder_identity.as_ref().filter(|identity| !identity.is_empty())
 }

@@ -100,7 +100,7 @@ impl<'a, F: AsyncFnMut(WatchUpdate<Object>)> Supervisor<'a, F> {
         // The caller must hear of a restore before it is given the restored objects.
         if self.was_etcd_restored().await? {
             self.highest_version = ResourceVersion::default();
-            self.cluster.restore_probes.reset();
+            self.cluster.restore_probes.on_restore();
             self.reporter.send(WatchUpdate::VersionsReset).await;
         }
 

@@ -68,7 +68,7 @@ impl<F: AsyncFnMut(WatchUpdate<Object>)> NamespaceWatch<'_, F> {
             self.cluster.get(&Collection::namespaces(), self.name).await.map_err(Interruption::Failure)?;
         // A GET is never served from a cache, so only a restore of etcd makes it go back.
         if namespace.metadata.version < self.version {
-            self.cluster.restore_probes.reset();
+            self.cluster.restore_probes.on_restore();
             self.reporter.send(WatchUpdate::VersionsReset).await;
         }
         self.version = namespace.metadata.version;
