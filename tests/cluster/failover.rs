@@ -61,7 +61,8 @@ fn a_leader_that_cannot_renew_stops_writing() {
 
 #[test]
 fn a_leader_frozen_past_its_lease_writes_nothing_when_it_wakes() {
-    let (t, mut leader, follower) = leader_and_follower("2s");
+    // The leader must be frozen before the change has settled, on a busy machine too.
+    let (t, mut leader, follower) = leader_and_follower("6s");
     let reads = leader.proxy.requests("GET", "configmaps").len();
     t.edit(APP, "LEVEL", "2");
     wait_until("the leader to learn of the edit", || {

@@ -1,4 +1,4 @@
-//! Failed writes and lost watches.
+//! Requests that fail, hang or are throttled.
 
 use std::time::Duration;
 
@@ -58,8 +58,7 @@ fn a_failing_write_backs_off_and_is_reported_as_a_restart_only_once_it_succeeds(
         tries.retain(|patch| patch.status == Some(500));
         if tries.len() >= 4 { Ok(tries) } else { Err(format!("there were {}", tries.len())) }
     });
-    let pauses: Vec<_> = tries.windows(2).map(|pair| pair[1].at - pair[0].at).collect();
-    assert!(pauses[2] > pauses[0] && pauses[2] > Duration::from_millis(200), "the pauses were {pauses:?}");
+    assert_backed_off(&tries);
     assert_eq!(t.wait_event(WEB, "WriteFailed").severity, "Warning");
     assert_eq!(t.events(WEB, "Restarted"), []);
     assert_eq!(operator.log_lines(&["restarted", WEB]), [""; 0]);
@@ -85,7 +84,9 @@ fn workloads_whose_writes_fail_or_hang_hold_up_no_other() {
     let edited = std::time::Instant::now();
     t.edit(APP, "LEVEL", "2");
     t.assert_started_with("web", "LEVEL", &["1", "2"]);
-    assert!(t.starts("web")[1].at - edited < Duration::from_secs(8), "it waited for the hanging write");
+    let patches = operator.proxy.requests("PATCH", WEB_PATH);
+    let restart = patches.iter().find(|patch| patch.at > edited && patch.body.contains(CHECKSUM)).unwrap();
+    assert!(restart.at - edited < Duration::from_secs(8), "it waited for the hanging write");
     assert_eq!(["refused", "hanging"].map(|app| t.starts(app).len()), [1, 1]);
 }
 
@@ -96,22 +97,6 @@ fn a_failed_read_of_a_source_is_retried_and_not_taken_for_a_missing_source() {
     t.edit(APP, "LEVEL", "2");
     t.assert_started_with("web", "LEVEL", &["1", "2"]);
     assert_eq!(t.events(WEB, "SourceMissing"), []);
-}
-
-#[test]
-fn edits_and_deletions_that_an_expired_watch_lost_roll_once() {
-    let (t, operator) = running_web();
-    t.create(configmap("extra", &[("EXTRA", "1")]));
-    t.deploy_tracked(deployment("api").auto().optional_env_from("configmap/extra"));
-    // The barrier shows that the watch is open, so that expiring it loses these very events.
-    t.barrier();
-    operator.proxy.stall_watches("configmaps");
-    t.edit(APP, "LEVEL", "2");
-    t.delete("configmap/extra");
-    operator.proxy.expire_watches("");
-    operator.proxy.release_watches("configmaps");
-    t.assert_started_with("web", "LEVEL", &["1", "2"]);
-    t.assert_started_with("api", "EXTRA", &["1", "-"]);
 }
 
 #[test]
@@ -137,27 +122,5 @@ fn a_right_that_is_taken_away_and_given_back_loses_no_edit_and_is_asked_for_with
         operator.proxy.requests("PATCH", WEB_PATH).iter().filter(|it| it.status == Some(403)).count() < 10
     );
     grant(&["deployments"], &["patch"]);
-    t.assert_started_with("web", "LEVEL", &["1", "2"]);
-}
-
-#[test]
-fn a_watch_that_stays_open_and_silent_is_replaced() {
-    let (t, operator) = running_web();
-    operator.proxy.silence_watches("configmaps");
-    t.edit(APP, "LEVEL", "2");
-    wait_for_long("the restart", Duration::from_secs(120), || {
-        (t.starts("web").len() > 1).then_some(()).ok_or(String::new())
-    });
-    t.assert_started_with("web", "LEVEL", &["1", "2"]);
-}
-
-#[test]
-fn a_restart_of_the_api_server_restarts_nothing_and_loses_no_edit() {
-    let t = Scope::on(&Cluster::start(&[]));
-    let _operator = t.operator().start();
-    t.create(app("1"));
-    t.deploy_tracked(web());
-    t.cluster.restart_api_server();
-    t.edit(APP, "LEVEL", "2");
     t.assert_started_with("web", "LEVEL", &["1", "2"]);
 }

@@ -15,6 +15,7 @@ mod gates;
 mod harness;
 mod helm;
 mod kinds;
+mod kubeconfig;
 mod kubectl;
 mod lifecycle;
 mod migration;

@@ -141,8 +141,7 @@ fn a_missing_right_gives_one_message_and_is_retried_with_back_off_until_granted(
         tries if tries.len() >= 4 => Ok(tries),
         tries => Err(format!("there were {}", tries.len())),
     });
-    let pauses: Vec<_> = tries.windows(2).map(|pair| pair[1].at - pair[0].at).collect();
-    assert!(pauses[2] > pauses[0] && pauses[2] > Duration::from_millis(500), "the pauses were {pauses:?}");
+    assert_backed_off(&tries);
     assert_eq!(operator.log_lines(&["secrets"]).len(), 1);
     assert_eq!(operator.http_status("/readyz"), Some(503));
 

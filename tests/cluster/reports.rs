@@ -53,6 +53,29 @@ fn json_logs_are_one_object_a_line() {
 }
 
 #[test]
+fn a_tenants_control_characters_reach_no_log_event_or_notification() {
+    let receiver = MockServer::start(|_| ("204 No Content", String::new()));
+    let (t, operator) = running_web_with(&[("--notify-url", &receiver.url)]);
+    // Kubernetes does not validate the name in a volume, and the pod waits for that ConfigMap.
+    let name = "absent\x1b[2J\u{9b}\nFORGED";
+    let container = json!({"name": "app", "image": "v1", "volumeMounts": [{"name": "v", "mountPath": "/v"}]});
+    let pod = json!({"containers": [container], "volumes": [{"name": "v", "configMap": {"name": name}}]});
+    t.patch(WEB, json!({"spec": {"template": {"spec": pod}}}));
+
+    let notification = receiver.wait_received(1)[0].json();
+    let event = t.wait_event(WEB, text(&notification["reason"]));
+    for output in [text(&notification["message"]), &event.note, &operator.wait_log(&["WARN", "FORGED"])] {
+        assert!(output.contains("absent") && output.contains("FORGED"), "{output:?}");
+        assert!(!output.contains(char::is_control), "{output:?}");
+    }
+    let log = operator.log();
+    assert!(
+        log.lines().all(|line| !line.starts_with("FORGED") && !line.contains(char::is_control)),
+        "{log:?}"
+    );
+}
+
+#[test]
 fn a_dry_run_logs_what_it_would_do_and_writes_nothing() {
     let t = Scope::new();
     t.create(app("1"));
@@ -66,8 +89,15 @@ fn a_dry_run_logs_what_it_would_do_and_writes_nothing() {
         t.edit(APP, "LEVEL", &level.to_string());
         !operator.log_lines(&["would restart", WEB, "configmap/app (LEVEL)"]).is_empty()
     });
-    // The last edit may be reported too, but a record in memory keeps it from being repeated.
-    assert_stays(Duration::from_secs(2), || assert!(operator.log_lines(&["would restart", WEB]).len() <= 2));
+    // How many of those edits are reported depends on the machine's speed. One more is reported exactly
+    // once, since the record in memory keeps it from being repeated.
+    t.edit(APP, "LAST", "1");
+    operator.wait_log(&["INFO", "would restart", WEB, "LAST"]);
+    let reported = operator.log_lines(&["INFO", "would restart", WEB]).len();
+    assert_stays(Duration::from_secs(2), || {
+        assert_eq!(operator.log_lines(&["INFO", "would restart", WEB, "LAST"]).len(), 1);
+        assert_eq!(operator.log_lines(&["INFO", "would restart", WEB]).len(), reported);
+    });
     operator.terminate();
     assert!(operator.proxy.writes().is_empty(), "{:?}", operator.proxy.writes());
     assert_eq!(t.started_with("web", "LEVEL"), ["1"]);
@@ -80,6 +110,12 @@ fn an_idle_operator_makes_no_request_but_its_watches() {
     t.assert_started_with("web", "LEVEL", &["1", "2"]);
     let requests = || {
         let mut requests = operator.proxy.requests("*", "");
+        // When the watches are renewed, which a slow run lives to see, one asks for etcd's version.
+        let renewal = requests[0].at + Duration::from_secs(48);
+        let is_probe = |it: &Request| it.at > renewal && it.query.split('&').any(|pair| pair == "limit=1");
+        if let Some(probe) = requests.iter().position(is_probe) {
+            requests.remove(probe);
+        }
         requests.retain(|request| request.method != "WATCH" && !request.matches("*", "leases"));
         requests
     };

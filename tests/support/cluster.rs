@@ -27,13 +27,19 @@ pub fn kubeconfig(cluster: Value, user: Value, namespace: &str) -> Value {
     })
 }
 
+struct EtcdUrls {
+    client: String,
+    peer: String,
+}
+
 // Fields drop in order: the folder goes last.
 pub struct Cluster {
     pub api: Api,
     pub nodes: Nodes,
-    controller_manager: Process,
+    controller_manager: Mutex<Process>,
     api_server: Mutex<Process>,
-    etcd: Process,
+    etcd: Mutex<Process>,
+    etcd_urls: EtcdUrls,
     api_server_flags: Vec<String>,
     admin: Value,
     folder: Folder,
@@ -50,7 +56,9 @@ impl Cluster {
     pub fn start(extra_api_server_flags: &[&str]) -> Arc<Self> {
         let folder = Folder::new();
         let home = folder.path.as_path();
-        let (etcd, etcd_url) = start_etcd(home);
+        let [client, peer] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
+        let etcd_urls = EtcdUrls { client, peer };
+        let etcd = start_etcd(home, &etcd_urls);
 
         let port = free_port();
         let token = format!("{:016x}", RandomState::new().hash_one(port));
@@ -62,7 +70,7 @@ impl Cluster {
         let admin = kubeconfig(server, json!({"token": token}), "default");
         fs::write(home.join("kubeconfig"), admin.to_string()).unwrap();
 
-        let mut api_server_flags = api_server_flags(&etcd_url, port);
+        let mut api_server_flags = api_server_flags(&etcd_urls.client, port);
         api_server_flags.extend(extra_api_server_flags.iter().map(|flag| flag.to_string()));
         let (api_server, api) = start_api_server(home, &api_server_flags, &etcd);
         let mut controller_manager = start_controller_manager(home);
@@ -77,24 +85,67 @@ impl Cluster {
             let made_one = accounts.is_ok_and(|list| !items(&list["items"]).is_empty());
             made_one.then_some(()).ok_or_else(|| controller_manager.stderr_tail(20))
         });
-        let api_server = Mutex::new(api_server);
-        Arc::new(Self { api, nodes, controller_manager, api_server, etcd, api_server_flags, admin, folder })
+        Arc::new(Self {
+            api,
+            nodes,
+            controller_manager: Mutex::new(controller_manager),
+            api_server: Mutex::new(api_server),
+            etcd: Mutex::new(etcd),
+            etcd_urls,
+            api_server_flags,
+            admin,
+            folder,
+        })
     }
 
     pub fn stop_controllers(&mut self) {
-        self.controller_manager.kill();
+        self.controller_manager.lock().unwrap().kill();
     }
 
     /// Kills the API server and waits for its successor. Only for a private cluster.
     pub fn restart_api_server(&self) {
         let mut api_server = self.api_server.lock().unwrap();
         api_server.kill();
-        *api_server = start_api_server(&self.folder.path, &self.api_server_flags, &self.etcd).0;
+        let etcd = self.etcd.lock().unwrap();
+        *api_server = start_api_server(&self.folder.path, &self.api_server_flags, &etcd).0;
+    }
+
+    /// Copies etcd's data, with the control plane stopped. Only for a private cluster.
+    pub fn back_up_etcd(&self) {
+        self.while_stopped(|home| {
+            let copy = Command::new("cp").args(["-R", "etcd-data", "etcd-backup"]).current_dir(home).status();
+            assert!(copy.unwrap().success());
+        });
+    }
+
+    /// Goes back to that copy, with the control plane stopped, as Kubernetes' manual says to.
+    pub fn restore_etcd(&self) {
+        self.while_stopped(|home| {
+            fs::remove_dir_all(home.join("etcd-data")).unwrap();
+            fs::rename(home.join("etcd-backup"), home.join("etcd-data")).unwrap();
+        });
+    }
+
+    fn while_stopped(&self, work: impl FnOnce(&Path)) {
+        let home = &self.folder.path;
+        let mut controller_manager = self.controller_manager.lock().unwrap();
+        let mut api_server = self.api_server.lock().unwrap();
+        let mut etcd = self.etcd.lock().unwrap();
+        controller_manager.kill();
+        api_server.kill();
+        // etcd runs without fsync, so it is given the time to write its data.
+        etcd.signal("TERM");
+        wait_for("etcd to stop", || etcd.exit_status().ok_or_else(|| etcd.stderr_tail(9)));
+
+        work(home);
+        *etcd = start_etcd(home, &self.etcd_urls);
+        *api_server = start_api_server(home, &self.api_server_flags, &etcd).0;
+        *controller_manager = start_controller_manager(home);
     }
 
     /// Measures the API server and etcd.
     pub fn servers<T>(&self, measure: impl Fn(&Process) -> T) -> [T; 2] {
-        [measure(&self.api_server.lock().unwrap()), measure(&self.etcd)]
+        [measure(&self.api_server.lock().unwrap()), measure(&self.etcd.lock().unwrap())]
     }
 
     /// An administrator's kubeconfig.
@@ -144,18 +195,17 @@ fn assert_running(process: &mut Process) {
     assert_eq!(process.exit_status(), None, "part of the control plane ended:\n{}", process.stderr_tail(20));
 }
 
-fn start_etcd(home: &Path) -> (Process, String) {
-    let [url, peer_url] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
+fn start_etcd(home: &Path, EtcdUrls { client: url, peer: peer_url }: &EtcdUrls) -> Process {
     let mut command = isolated(&tool("etcd"), home);
     command.args(["--data-dir=etcd-data", "--unsafe-no-fsync"]);
-    command.args(["--listen-client-urls", &url, "--advertise-client-urls", &url]);
-    command.args(["--listen-peer-urls", &peer_url, "--initial-advertise-peer-urls", &peer_url]);
+    command.args(["--listen-client-urls", url, "--advertise-client-urls", url]);
+    command.args(["--listen-peer-urls", peer_url, "--initial-advertise-peer-urls", peer_url]);
     command.arg(format!("--initial-cluster=default={peer_url}"));
     if cfg!(target_arch = "aarch64") {
         // etcd 3.4 refuses to start there otherwise.
         command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
     }
-    (Process::spawn(&mut command, home.join("etcd")), url)
+    Process::spawn(&mut command, home.join("etcd"))
 }
 
 fn api_server_flags(etcd_url: &str, port: u16) -> Vec<String> {

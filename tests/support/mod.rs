@@ -28,6 +28,7 @@
 //! | "nothing happened" | [`Scope::barrier`]; [`assert_stays`] where time itself is the subject |
 //! | the operator | [`Scope::operator`] gives a [`Launch`], which starts an [`Operator`] |
 //! | faults, requests | [`Proxy`], as `launch.proxy` and `operator.proxy` |
+//! | a webhook, an issuer | [`MockServer`] |
 //! | command lines | [`Scope::freshen`], `kubectl`, `helm`, `command`, `manifest` |
 //! | RBAC | [`Scope::grant`], [`Proxy::act_as`], [`Cluster::kubeconfig_as`] |
 //! | nodes | [`Scope::add_node`], `restart_container` |
@@ -45,6 +46,7 @@ mod api;
 mod cluster;
 mod commands;
 mod ledger;
+mod mock_server;
 mod nodes;
 mod objects;
 mod observe;
@@ -60,6 +62,7 @@ pub use api::{ApiError, items, text};
 pub use cluster::{Cluster, kubeconfig};
 pub use commands::{Output, Run};
 pub use ledger::Start;
+pub use mock_server::{MockServer, Received};
 pub use objects::{
     Object, budget, configmap, daemonset, deployment, job, pod, replicaset, replication_controller, secret,
     statefulset,
@@ -67,7 +70,7 @@ pub use objects::{
 pub use observe::Event;
 pub use operator::{Launch, Operator};
 pub use process::{Process, free_port, freshen_binary, tool};
-pub use proxy::{Fault, Proxy, Request};
+pub use proxy::{Fault, Proxy, Request, assert_backed_off};
 pub use scope::Scope;
 pub use serde_json::{Value, json};
 pub use wait::{assert_stays, wait_for, wait_for_long, wait_until};

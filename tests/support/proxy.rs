@@ -43,6 +43,16 @@ impl Request {
     }
 }
 
+/// Asserts that the pauses between the first four tries are at least a quarter, a half and a whole second.
+/// A busy machine can only lengthen them, so they are not compared with each other.
+#[track_caller]
+pub fn assert_backed_off(tries: &[Request]) {
+    for (pair, shortest_ms) in tries[..4].windows(2).zip([250, 500, 1000]) {
+        let pause = pair[1].at - pair[0].at;
+        assert!(pause >= Duration::from_millis(shortest_ms), "{pause:?} is less than {shortest_ms} ms");
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
     /// Answer with this status, without forwarding. A 429 carries `Retry-After: 1`.
