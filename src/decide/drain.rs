@@ -6,12 +6,12 @@
 use std::time::Duration;
 
 use crate::{
-    model::{DrainConstraints, Pod, PodReplacement, RolloutStrategy, Taints, Time},
+    model::{DrainConstraints, MovedFrom, Pod, PodReplacement, RolloutStrategy, Taints, Time},
     state::Workload,
 };
 
 /// A surge that began this long ago is over, whether it worked or not.
-pub const MAX_SURGE_AGE: Duration = Duration::from_secs(600);
+pub const MAX_SURGE_AGE: Duration = MovedFrom::MAX_AGE;
 /// The scheduler gets this long to find a node for a new pod.
 const SCHEDULING_GRACE: Duration = Duration::from_secs(10);
 

@@ -32,8 +32,8 @@ impl Wanted {
 
 pub fn assess(facts: &Facts, verdict: &mut Verdict, now: Time) -> Result<Option<Wanted>, Need> {
     let (workload, rollout) = (facts.workload, facts.workload.rollout);
-    let surging = workload.moved_from.as_ref().is_some_and(|left| now.since(left.at) < MAX_SURGE_AGE)
-        && !rollout.is_replaced();
+    let surging =
+        workload.moved_from.as_ref().is_some_and(|left| left.is_recent(now)) && !rollout.is_replaced();
     verdict.surging = Some(surging);
     let Some(draining) = facts.draining.filter(|_| !workload.deleting && workload.is_evicted_by_drain())
     else {

@@ -3,10 +3,11 @@
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 use super::{
-    Digest, KeyFilter, MaintenanceWindows, Pattern, Reference, References, Scope, SourceKind, SourceRef,
-    SourceSettings, truncate,
+    Digest, KeyFilter, MaintenanceWindows, Pattern, References, Scope, SourceKind, SourceRef, SourceSettings,
+    truncate,
 };
 
+/// The object whose metadata holds an annotation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
     Workload,
@@ -30,15 +31,20 @@ impl fmt::Display for Place {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     Annotation(&'static str, Place),
+    /// The operator's `--all`.
     All,
 }
 
+/// What `freshen.dev/strategy` says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Strategy {
     #[default]
     Rollout,
+    /// Replace the pods one by one, and leave the template alone.
     Evict,
+    /// Report the change, and restart nothing.
     Notify,
+    /// Run a Job or CronJob again.
     Rerun,
 }
 
@@ -58,113 +64,144 @@ pub enum WindowSetting {
 pub struct Problem {
     pub key: &'static str,
     pub place: Place,
+    /// The start of the value, or of the list entry, that is at fault.
     pub value: String,
     pub fix: String,
 }
 
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "cannot read {:?} in {} on {}: {}",
-            truncate(&self.value, 100),
-            self.key,
-            self.place,
-            self.fix
-        )
+impl Problem {
+    pub fn new(key: &'static str, place: Place, value: &str, fix: impl ToString) -> Problem {
+        const MAX_VALUE_BYTES: usize = 100;
+        Problem { key, place, value: truncate(value, MAX_VALUE_BYTES).to_owned(), fix: fix.to_string() }
     }
 }
 
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Problem { key, place, value, fix } = self;
+        write!(f, "cannot read {value:?} in {key} on {place}: {fix}")
+    }
+}
+
+/// Which sources a workload tracks, and how and when it is restarted for them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Policy {
-    /// None if the workload is not tracked.
+    /// What made the workload tracked, or `None` if it is not.
     pub opt_in: Option<Origin>,
+    /// The annotation that says no, if any. Another one may still have opted the workload in.
     pub opt_out: Option<Origin>,
-    /// The kinds of which every referenced source is tracked.
+    /// Every source of these kinds that the pods read is tracked.
     pub auto: Vec<SourceKind>,
-    /// The kinds of which a referenced source is tracked if it is marked.
+    /// A source of these kinds that the pods read is tracked if it has Reloader's `match` annotation.
     pub marked: Vec<SourceKind>,
-    /// The kinds that neither the Namespace nor `--all` may add.
+    /// Neither the Namespace nor `--all` may add these kinds to `auto`.
     pub declined: Vec<SourceKind>,
+    /// Whether Reloader's `ignore` annotation on a source counts.
     pub honors_reloader_ignore: bool,
-    /// It is a Job or CronJob that another tool would have run again.
+    /// The workload is a Job or CronJob that Reloader would have run again, and freshen will not.
     pub expects_rerun: bool,
-    /// A restart comes no sooner than this after the first edit, however many follow.
+    /// Reloader's `pause-period`: a restart comes no sooner than this after the first edit.
     pub delay: Option<Duration>,
+    /// These sources are tracked whole, whether the pods refer to them or not.
     pub watch: Vec<Pattern>,
-    /// Whole sources, or one key of them.
+    /// These sources are left out, or only the given key of them.
     pub ignore: Vec<(Pattern, Option<String>)>,
+    /// The quiet time before a restart, in place of `--settle`.
     pub settle: Option<Duration>,
-    /// freshen's own opt-in is on the workload or its template.
+    /// A `freshen.dev/` annotation on the workload or its template opted it in.
     pub opt_in_is_own: bool,
     pub strategy: Strategy,
-    /// It is not from the Namespace.
+    /// The strategy is set on the workload or its template, and not inherited from the Namespace.
     pub strategy_is_own: bool,
     pub window: WindowSetting,
+    /// Where the annotation that pauses restarts is.
     pub paused: Option<Place>,
+    /// `None` leaves it to `--surge-on-drain`.
     pub surge_on_drain: Option<bool>,
     pub problems: Vec<Problem>,
     pub scope: Scope,
 }
 
 impl Policy {
-    /// One problem is enough for each annotation.
+    /// Keeps only the first problem of each annotation.
     pub fn add_problem(&mut self, problem: Problem) {
         if self.problems.iter().all(|known| known.key != problem.key) {
             self.problems.push(problem);
         }
     }
 
-    /// The tracked sources, with the keys that count. `existing` lists the sources of the workload's
-    /// namespace, for the patterns. A source that is ignored counts with no keys.
+    /// Whether the policy could match any source at all.
+    pub fn tracks_anything(&self) -> bool {
+        !self.auto.is_empty() || !self.marked.is_empty() || !self.watch.is_empty()
+    }
+
+    /// The tracked sources, each with the keys that count. An ignored source is listed with no keys.
+    ///
+    /// `existing` lists the sources in the workload's namespace, for wildcards to match. `settings`
+    /// returns what a source's own annotations say.
     pub fn views<'a, I: Iterator<Item = (SourceKind, &'a str)>>(
         &self,
         references: &'a References,
         existing: impl Fn() -> I,
-        marks: impl Fn(&SourceRef) -> SourceSettings,
+        settings: impl Fn(&SourceRef) -> SourceSettings,
     ) -> BTreeMap<SourceRef, KeyFilter> {
-        let referenced = references.iter().filter(|Reference { source, .. }| {
-            self.auto.contains(&source.kind) || self.marked.contains(&source.kind) && marks(source).marked
-        });
-        let mut views: BTreeMap<_, _> =
-            referenced.map(|found| (found.source.clone(), found.view())).collect();
+        let mut views = BTreeMap::new();
+        for reference in references.iter() {
+            let source = &reference.source;
+            let is_marked = self.marked.contains(&source.kind) && settings(source).marked;
+            if self.auto.contains(&source.kind) || is_marked {
+                views.insert(source.clone(), reference.view());
+            }
+        }
+
         for pattern in &self.watch {
             if let Pattern::Name(source) = pattern {
                 views.insert(source.clone(), KeyFilter::ALL);
-                continue;
             }
-            let referenced = references.iter().map(|found| (found.source.kind, found.source.name.as_str()));
-            let matching = |(kind, name)| {
-                pattern.matches_local(kind, name).then(|| (SourceRef::local(kind, name), KeyFilter::ALL))
-            };
-            views.extend(referenced.filter_map(matching));
-            views.extend(existing().filter_map(matching));
         }
-        for (source, view) in &mut views {
-            for (_, key) in self.ignore.iter().filter(|(pattern, _)| pattern.matches(source)) {
-                match key {
-                    Some(key) => view.remove(key),
-                    None => *view = KeyFilter::NONE,
+        if self.wildcards().next().is_some() {
+            // A source that the pods refer to can match before it exists.
+            let referenced = references.iter().map(|found| (found.source.kind, found.source.name.as_str()));
+            for (kind, name) in referenced.chain(existing()) {
+                if self.wildcards().any(|pattern| pattern.matches_local(kind, name)) {
+                    views.insert(SourceRef::local(kind, name), KeyFilter::ALL);
                 }
             }
-            let SourceSettings { ignored, ignored_by_others, .. } = marks(source);
-            if ignored.unwrap_or(ignored_by_others && self.honors_reloader_ignore) {
-                *view = KeyFilter::NONE;
-            }
+        }
+
+        for (source, keys) in &mut views {
+            self.remove_ignored(source, settings(source), keys);
         }
         views
     }
 
-    /// Whether an open pattern covers the source.
-    pub fn matches_pattern(&self, source: &SourceRef) -> bool {
-        self.watch.iter().any(|pattern| pattern.is_open() && pattern.matches(source))
+    fn remove_ignored(&self, source: &SourceRef, settings: SourceSettings, keys: &mut KeyFilter) {
+        // On a source, `freshen.dev/ignore: "false"` overrides Reloader's annotation.
+        if settings.ignored.unwrap_or(settings.ignored_by_others && self.honors_reloader_ignore) {
+            *keys = KeyFilter::NONE;
+            return;
+        }
+        for (_, key) in self.ignore.iter().filter(|(pattern, _)| pattern.matches(source)) {
+            match key {
+                Some(key) => keys.remove(key),
+                None => *keys = KeyFilter::NONE,
+            }
+        }
     }
 
-    /// Identifies the open patterns. While it stays the same, a source that starts to match is a
-    /// new source rather than a change in what is tracked.
+    /// Whether a wildcard in `watch` matches the source.
+    pub fn matches_pattern(&self, source: &SourceRef) -> bool {
+        self.wildcards().any(|pattern| pattern.matches(source))
+    }
+
+    /// A hash of the wildcards in `watch`. While it stays the same, a source that starts to match has
+    /// just been created, which calls for a restart. An edit of the wildcards calls for none.
     pub fn patterns(&self) -> Option<Digest> {
-        let open: Vec<_> =
-            self.watch.iter().filter(|pattern| pattern.is_open()).map(Pattern::to_string).collect();
-        (!open.is_empty()).then(|| Digest::of(open))
+        let wildcards: Vec<_> = self.wildcards().map(Pattern::to_string).collect();
+        (!wildcards.is_empty()).then(|| Digest::of(wildcards))
+    }
+
+    fn wildcards(&self) -> impl Iterator<Item = &Pattern> {
+        self.watch.iter().filter(|pattern| pattern.is_wildcard())
     }
 }

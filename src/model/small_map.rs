@@ -1,16 +1,16 @@
-//! The map for what is kept of every workload and source.
+//! A compact map, for the data that the operator keeps about every workload and source.
 //!
-//! Most of those maps have a few entries, and a `BTreeMap` takes room for eleven. This module is also
-//! their `#[serde(with)]`, since `litemap`'s own would write an empty one as `[]`.
+//! Most of those maps have two or three entries, and a `BTreeMap` allocates room for eleven. Use this
+//! module as their `#[serde(with)]`, since `litemap`'s own serializer writes an empty map as `[]`.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// A sorted `Vec`.
+/// A map that is stored as a sorted `Vec`.
 pub type SmallMap<K, V> = litemap::LiteMap<K, V>;
 
-/// The same entries, with no room to spare.
+/// Converts a map, allocating exactly as much as its entries need.
 pub fn tight<K: Ord, V>(map: BTreeMap<K, V>) -> SmallMap<K, V> {
     let mut small = SmallMap::with_capacity(map.len());
     small.extend(map);

@@ -2,61 +2,71 @@
 
 use std::{fmt, str::FromStr};
 
-use jiff::{SignedDuration, Timestamp, ToSpan, tz::TimeZone};
+use jiff::{SignedDuration, Timestamp, ToSpan, civil::Date, tz::TimeZone};
 
 use super::Time;
 
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
-const DAY: u16 = 24 * 60;
+const MINUTES_PER_DAY: u16 = 24 * 60;
 const MAX_BYTES: usize = 1000;
-const FORM: &str = "write days, hours and zone, as in Mon-Fri 02:00-04:00 Europe/Berlin";
+const HOW_TO_WRITE: &str = "write days, hours and zone, as in Mon-Fri 02:00-04:00 Europe/Berlin";
 
+/// One or more weekly windows. A restart may begin while any of them is open.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MaintenanceWindows {
-    written: String,
-    each: Vec<Window>,
+    /// The windows as the user wrote them, for messages.
+    text: String,
+    windows: Vec<Window>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Window {
-    /// The days on which it opens, Monday first.
+    /// The days on which the window opens, Monday first.
     days: [bool; 7],
-    /// In minutes of the wall clock from that day's midnight. It may close on the next day.
+    /// Minutes on the wall clock since that day's midnight.
     opens: u16,
+    /// Counted from the same midnight, so it exceeds a day if the window closes on the next one.
     closes: u16,
     zone: TimeZone,
 }
 
 impl MaintenanceWindows {
-    /// `now` if one is open, else when the next opens.
+    /// Returns `now` if a window is open, and otherwise when the next one opens.
     pub fn next_open(&self, now: Time) -> Option<Time> {
-        self.each.iter().filter_map(|window| window.next_open(now.into())).min().map(Time::from)
+        self.windows.iter().filter_map(|window| window.next_open(now.into())).min().map(Time::from)
     }
 }
 
 impl Window {
     fn next_open(&self, now: Timestamp) -> Option<Timestamp> {
+        // Yesterday's window may still be open, and a change to summer time can skip one week's window.
+        const DAYS_TO_SEARCH: usize = 1 + 15;
         let yesterday = self.zone.to_datetime(now).date().yesterday().ok()?;
-        // Two weeks, as a change to summer time can skip one week's window.
-        let dates = yesterday.series(1.day()).take(16);
-        dates
-            .filter(|date| self.days[usize::from(date.weekday().to_monday_zero_offset().unsigned_abs())])
-            .find_map(|date| {
-                let at = |minutes: u16| {
-                    let wall =
-                        date.at(0, 0, 0, 0).checked_add(SignedDuration::from_mins(minutes.into())).ok()?;
-                    let instant = self.zone.to_ambiguous_timestamp(wall);
-                    // A time that the clocks skip stands for the moment at which they do.
-                    let skipped =
-                        instant.earlier().ok().filter(|earlier| self.zone.to_datetime(*earlier) != wall);
-                    match skipped {
-                        Some(before) => self.zone.following(before).next().map(|change| change.timestamp()),
-                        None => instant.compatible().ok(),
-                    }
-                };
-                let (opens, closes) = (at(self.opens)?, at(self.closes)?);
-                (opens.max(now) < closes).then(|| opens.max(now))
-            })
+        for date in yesterday.series(1.day()).take(DAYS_TO_SEARCH) {
+            if !self.opens_on(date) {
+                continue;
+            }
+            let opens = self.instant(date, self.opens)?.max(now);
+            if opens < self.instant(date, self.closes)? {
+                return Some(opens);
+            }
+        }
+        None
+    }
+
+    fn opens_on(&self, date: Date) -> bool {
+        self.days[usize::from(date.weekday().to_monday_zero_offset().unsigned_abs())]
+    }
+
+    /// When the wall clock first shows `minutes` past the midnight of `date`.
+    fn instant(&self, date: Date, minutes: u16) -> Option<Timestamp> {
+        let wall_clock = date.at(0, 0, 0, 0).checked_add(SignedDuration::from_mins(minutes.into())).ok()?;
+        let earlier = self.zone.to_ambiguous_timestamp(wall_clock).earlier().ok()?;
+        if self.zone.to_datetime(earlier) == wall_clock {
+            return Some(earlier);
+        }
+        // The clocks skip this time, so it stands for the moment at which they jump.
+        Some(self.zone.following(earlier).next()?.timestamp())
     }
 }
 
@@ -68,66 +78,86 @@ impl FromStr for MaintenanceWindows {
             return Err(format!("windows take at most {MAX_BYTES} bytes"));
         }
         let parts: Vec<_> = text.split([';', '\n']).map(str::trim).filter(|part| !part.is_empty()).collect();
-        let each: Vec<_> = parts.iter().map(|part| window(part)).collect::<Result<_, _>>()?;
-        if each.is_empty() {
-            Err(FORM.into())
-        } else {
-            Ok(MaintenanceWindows { written: parts.join("; "), each })
+        if parts.is_empty() {
+            return Err(HOW_TO_WRITE.into());
         }
+        let windows = parts.iter().map(|part| parse_window(part)).collect::<Result<_, _>>()?;
+        // Tabs and carriage returns separate words too, but must not reach a log or a terminal.
+        Ok(MaintenanceWindows { text: parts.join("; ").replace(char::is_control, " "), windows })
     }
 }
 
 impl fmt::Display for MaintenanceWindows {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.written)
+        f.write_str(&self.text)
     }
 }
 
-fn window(text: &str) -> Result<Window, String> {
-    let tight = text.split(['-', '–', '—']).map(str::trim).collect::<Vec<_>>().join("-");
+/// Reads `[DAYS] [HOURS] [ZONE]`, of which the days or the hours must be there.
+fn parse_window(text: &str) -> Result<Window, String> {
+    // `Mon – Fri` becomes the one word `Mon-Fri`.
+    let text = text.split(['-', '–', '—']).map(str::trim).collect::<Vec<_>>().join("-");
     let mut words =
-        tight.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty()).peekable();
+        text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty()).peekable();
+
     let mut days = [false; 7];
-    while let Some((first, last)) = words.peek().and_then(|word| range(word, day)) {
-        (0..=(last + 7 - first) % 7).for_each(|step| days[(first + step) % 7] = true);
+    while let Some((first, last)) = words.peek().and_then(|word| parse_days(word)) {
+        // A range may wrap around the week, as `Sat-Mon` does.
+        for offset in 0..=(last + 7 - first) % 7 {
+            days[(first + offset) % 7] = true;
+        }
         words.next();
     }
+    let has_days = days.contains(&true);
+
     let (opens, closes) = match words.next_if(|word| word.starts_with(|c: char| c.is_ascii_digit())) {
-        Some(hours) => {
-            match range(hours, minutes).filter(|_| hours.contains('-')).ok_or("write hours as 02:00-04:00")? {
-                (opens, closes) if opens == closes || opens == DAY => {
-                    return Err("a whole day is 00:00-24:00".into());
-                }
-                (opens, closes) => (opens, if closes < opens { closes + DAY } else { closes }),
-            }
-        }
-        None if days.contains(&true) => (0, DAY),
-        None => return Err(FORM.into()),
+        Some(hours) => parse_hours(hours)?,
+        None if has_days => (0, MINUTES_PER_DAY),
+        None => return Err(HOW_TO_WRITE.into()),
     };
-    let zone = words
-        .next()
-        .map_or(Ok(TimeZone::UTC), TimeZone::get)
-        .map_err(|_| format!("its zone is not known: {FORM}"))?;
-    match words.next() {
-        Some(_) => Err(format!("join several windows with ';', and {FORM}")),
-        None => Ok(Window { days: if days.contains(&true) { days } else { [true; 7] }, opens, closes, zone }),
+    let zone = match words.next() {
+        Some(name) => TimeZone::get(name).map_err(|_| format!("its zone is not known: {HOW_TO_WRITE}"))?,
+        None => TimeZone::UTC,
+    };
+    if words.next().is_some() {
+        return Err(format!("join several windows with ';', and {HOW_TO_WRITE}"));
     }
+    Ok(Window { days: if has_days { days } else { [true; 7] }, opens, closes, zone })
 }
 
-/// `A-B`, or `A` for `A-A`.
-fn range<T>(word: &str, end: fn(&str) -> Option<T>) -> Option<(T, T)> {
+/// Reads `Mon-Fri` or `Mon` as the positions of the first and last day in [`DAYS`].
+fn parse_days(word: &str) -> Option<(usize, usize)> {
+    let position = |name: &str| {
+        let name = name.to_ascii_lowercase();
+        DAYS.iter().position(|day| name.len() >= 3 && day.starts_with(&name))
+    };
     let (first, last) = word.split_once('-').unwrap_or((word, word));
-    end(first).zip(end(last))
+    Some((position(first)?, position(last)?))
 }
 
-fn day(word: &str) -> Option<usize> {
-    DAYS.iter().position(|day| word.len() >= 3 && day.starts_with(&word.to_ascii_lowercase()))
+/// Reads `22:00-02:00` as the minutes at which a window opens and closes.
+fn parse_hours(word: &str) -> Result<(u16, u16), &'static str> {
+    const HOW_TO_WRITE_HOURS: &str = "write hours as 02:00-04:00";
+    let (opens, closes) = word.split_once('-').ok_or(HOW_TO_WRITE_HOURS)?;
+    let opens = parse_time_of_day(opens).ok_or(HOW_TO_WRITE_HOURS)?;
+    let closes = parse_time_of_day(closes).ok_or(HOW_TO_WRITE_HOURS)?;
+    if opens == closes || opens == MINUTES_PER_DAY {
+        return Err("a whole day is 00:00-24:00");
+    }
+    let closes_next_day = closes < opens;
+    Ok((opens, if closes_next_day { closes + MINUTES_PER_DAY } else { closes }))
 }
 
-fn minutes(word: &str) -> Option<u16> {
-    let (hours, minutes) = word.split_once(':').filter(|(_, minutes)| minutes.len() == 2)?;
-    let (hours, minutes) = (u16::from(hours.parse::<u8>().ok()?), u16::from(minutes.parse::<u8>().ok()?));
-    Some(hours * 60 + minutes).filter(|total| minutes < 60 && *total <= DAY)
+/// Reads `2:30` as minutes since midnight.
+fn parse_time_of_day(word: &str) -> Option<u16> {
+    let (hours, minutes) = word.split_once(':')?;
+    if minutes.len() != 2 {
+        return None;
+    }
+    let hours = u16::from(hours.parse::<u8>().ok()?);
+    let minutes = u16::from(minutes.parse::<u8>().ok()?);
+    let total = hours * 60 + minutes;
+    (minutes < 60 && total <= MINUTES_PER_DAY).then_some(total)
 }
 
 #[cfg(test)]
@@ -182,6 +212,12 @@ mod tests {
         ] {
             assert!(text.parse::<MaintenanceWindows>().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_window_is_shown_without_control_characters() {
+        let windows: MaintenanceWindows = "Mon\r02:00-04:00\u{85}UTC\nTue".parse().unwrap();
+        assert_eq!(windows.to_string(), "Mon 02:00-04:00 UTC; Tue");
     }
 
     proptest! {

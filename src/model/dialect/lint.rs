@@ -1,60 +1,93 @@
 //! Annotations that were meant for freshen and will not reach it: misspelt, misplaced or mistyped.
 
 use serde_json::Value;
+use strsim::osa_distance;
 
 use super::{Key, keys, wave};
 use crate::model::{Place, truncate};
 
-/// The mistakes in one `metadata`. `place` is none for an object on which nothing is read.
-pub fn lint(metadata: &Value, place: Option<Place>) -> Vec<String> {
-    let entries = |field: &str| metadata[field].as_object().into_iter().flatten();
-    let on = if place == Some(Place::Template) { " on the pod template" } else { "" };
-    let labels = entries("labels").filter_map(|(name, _)| {
-        let key = intended(name)?.filter(|key| key.name == name)?;
-        Some(format!("{}{on} is a label, where it has no effect: make it an annotation", key.name))
-    });
-    let annotations = entries("annotations").filter_map(|(name, value)| {
-        let shown = truncate(name, 320).escape_debug();
-        Some(match intended(name)? {
-            None => format!("{shown}{on} is not a known annotation: remove it"),
-            Some(key) if key.name != name => {
-                format!("{shown}{on} is not a known annotation: write {}", key.name)
-            }
-            // Written by a tool, and copied around by controllers.
-            Some(Key { places: [], .. }) => return None,
-            Some(key) if !place.is_some_and(|place| key.places.contains(&place)) => {
-                let places: Vec<_> = key.places.iter().map(Place::to_string).collect();
-                format!("{name}{on} has no effect there: move it to {}", places.join(" or "))
-            }
-            Some(_) if value.is_string() || value.is_null() => return None,
-            Some(_) => {
-                format!("{name}{on} is not a string, which Kubernetes refuses: put its value in quotes")
-            }
-        })
-    });
-    labels.chain(annotations).chain(wave::lint(metadata, place)).collect()
+/// No valid key is longer, so a longer one is cut before it is compared or shown.
+const MAX_KEY_BYTES: usize = 320;
+
+/// What an annotation's or label's key stands for.
+enum Meaning {
+    Known(Key),
+    Misspelt(Key),
+    /// The key is in a domain that freshen reads, but resembles none of its keys.
+    Unknown,
+    /// The key belongs to some other tool.
+    Unrelated,
 }
 
-/// None if the name is someone else's; else the key that it most likely stands for, if any.
-fn intended(name: &str) -> Option<Option<Key>> {
-    if let Some(key) = keys().find(|key| key.name == name) {
-        return Some(Some(key));
+/// The mistakes in one `metadata`. `place` is `None` for an object on which freshen reads nothing.
+pub fn lint(metadata: &Value, place: Option<Place>) -> Vec<String> {
+    let entries = |field: &str| metadata[field].as_object().into_iter().flatten();
+    let on_template = if place == Some(Place::Template) { " on the pod template" } else { "" };
+    let mut findings = Vec::new();
+    for (name, _) in entries("labels") {
+        if keys().any(|key| key.name == name) {
+            findings.push(format!(
+                "{name}{on_template} is a label, where it has no effect: make it an annotation"
+            ));
+        }
     }
-    let name = truncate(name, 320).to_ascii_lowercase();
-    let (prefix, word) = name.split_once('/').unwrap_or_else(|| name.rsplit_once('.').unwrap_or(("", &name)));
-    let ours = |key: &Key| {
-        key.name
-            .split_once('/')
-            .is_some_and(|(own, _)| prefix.contains(key.brand) || strsim::osa_distance(prefix, own) <= 2)
+    for (name, value) in entries("annotations") {
+        if let Some(mistake) = annotation_mistake(name, value, place) {
+            findings.push(format!("{}{on_template} {mistake}", truncate(name, MAX_KEY_BYTES).escape_debug()));
+        }
+    }
+    findings.extend(wave::lint(metadata, place));
+    findings
+}
+
+fn annotation_mistake(name: &str, value: &Value, place: Option<Place>) -> Option<String> {
+    let key = match meaning(name) {
+        Meaning::Known(key) => key,
+        Meaning::Misspelt(key) => return Some(format!("is not a known annotation: write {}", key.name)),
+        Meaning::Unknown => return Some("is not a known annotation: remove it".into()),
+        Meaning::Unrelated => return None,
     };
-    let distance = |key: &Key| {
-        let (own_prefix, own_word) = key.name.split_once('/').unwrap_or_default();
-        (strsim::osa_distance(word, own_word), strsim::osa_distance(prefix, own_prefix))
-    };
-    let nearest = keys().filter(ours).min_by_key(distance)?;
-    let synonym =
-        matches!(word, "enabled" | "enable" | "reload" | "restart").then(|| keys().find(ours)).flatten();
-    Some(if distance(&nearest).0 <= 1 + word.len() / 4 { Some(nearest) } else { synonym })
+    // Tools write these keys, and controllers copy them to all sorts of places.
+    if key.places.is_empty() {
+        return None;
+    }
+    if !place.is_some_and(|place| key.places.contains(&place)) {
+        let places: Vec<_> = key.places.iter().map(Place::to_string).collect();
+        return Some(format!("has no effect there: move it to {}", places.join(" or ")));
+    }
+    if !value.is_string() && !value.is_null() {
+        return Some("is not a string, which Kubernetes refuses: put its value in quotes".into());
+    }
+    None
+}
+
+fn meaning(name: &str) -> Meaning {
+    if let Some(key) = keys().find(|key| key.name == name) {
+        return Meaning::Known(key);
+    }
+    let name = truncate(name, MAX_KEY_BYTES).to_ascii_lowercase();
+    let (domain, word) = split_key(&name);
+    let has_similar_domain =
+        |key: &Key| domain.contains(key.brand) || osa_distance(domain, split_key(key.name).0) <= 2;
+    let candidates: Vec<_> = keys().filter(has_similar_domain).collect();
+
+    let word_distance = |key: &Key| osa_distance(word, split_key(key.name).1);
+    let nearest =
+        candidates.iter().min_by_key(|key| (word_distance(key), osa_distance(domain, split_key(key.name).0)));
+    let Some(nearest) = nearest else { return Meaning::Unrelated };
+    if word_distance(nearest) <= 1 + word.len() / 4 {
+        return Meaning::Misspelt(*nearest);
+    }
+    // People guess these words for the opt-in, which is the first key of each dialect.
+    if matches!(word, "enabled" | "enable" | "reload" | "restart") {
+        return Meaning::Misspelt(candidates[0]);
+    }
+    Meaning::Unknown
+}
+
+/// Splits `freshen.dev/auto`, or the mistaken `freshen.dev.auto`, into its domain and its word.
+fn split_key(name: &str) -> (&str, &str) {
+    name.split_once('/').or_else(|| name.rsplit_once('.')).unwrap_or(("", name))
 }
 
 #[cfg(test)]

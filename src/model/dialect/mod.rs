@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::{
     Annotations, Kind, Object, Origin, Place, Policy, Problem, RestartMethod, SourceKind, SourceSettings,
-    Time, WorkloadObject,
+    Strategy, Time, WorkloadObject, pattern::MAX_NAME_BYTES,
 };
 
 /// Another tool, whose annotations freshen reads as well as its own.
@@ -44,42 +44,59 @@ impl Dialect {
     }
 }
 
-/// An annotation of some dialect.
+/// An annotation key that freshen knows, of any dialect.
 #[derive(Clone, Copy)]
 struct Key {
     name: &'static str,
-    /// A word that shows a misspelt name to be meant for this dialect.
+    /// A misspelt key that contains this word was meant for this dialect.
     brand: &'static str,
-    /// Where it is read. Nowhere, if it is one that a tool writes.
+    /// Where the key is read. This is empty for a key that only tools write.
     places: &'static [Place],
 }
 
-/// A state that another tool put a workload in, and would have taken it out of.
+/// A state that another tool left a workload in, and would have undone had it not been uninstalled.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Leftover {
     pub dialect: Dialect,
+    /// The merge patch that undoes the state.
     pub patch: Value,
-    /// What the patch does, in the past tense.
+    /// What the patch does, in the past tense, for the Event.
     pub note: &'static str,
+    /// The patch is not sent before this time.
     pub due: Time,
-    /// Its stranded pods have to be deleted first.
+    /// The workload's stranded pods have to be deleted before the patch is sent.
     pub after_pods: bool,
 }
 
+/// The most entries that a list in an annotation can have.
 const MAX_ENTRIES: usize = 256;
 
 fn keys() -> impl Iterator<Item = Key> {
     native::KEYS.iter().copied().chain(reloader::keys()).chain(wave::keys())
 }
 
-/// The entries of a list. No name has a space in it, so one can only be meant to separate them.
-fn entries(list: Option<&String>) -> impl Iterator<Item = &str> {
-    let entries = list.into_iter().flat_map(|list| list.split(|c: char| c == ',' || c.is_whitespace()));
-    // One more than the limit, so that the workload is held for tracking too many.
-    entries.filter(|entry| !entry.is_empty()).take(MAX_ENTRIES + 1)
+/// Splits a list at commas and white space. No name contains either.
+fn split_list(list: &str) -> impl Iterator<Item = &str> {
+    list.split(|c: char| c == ',' || c.is_whitespace()).filter(|entry| !entry.is_empty())
 }
 
-/// Whether a key, or a text that may hold one, is of any dialect. Only such annotations are kept.
+/// The entries of one of Reloader's or Wave's lists. One more than the limit is returned, so that a
+/// workload with too long a list is held for tracking too many sources.
+fn entries(list: Option<&String>) -> impl Iterator<Item = &str> {
+    list.into_iter().flat_map(|list| split_list(list)).take(MAX_ENTRIES + 1)
+}
+
+/// Whether `text` has the length of a name, and only the `allowed` characters.
+fn is_name_of(text: &str, allowed: fn(char) -> bool) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&text.len()) && text.chars().all(allowed)
+}
+
+/// Whether a source or a namespace could have this name.
+fn is_object_name(text: &str) -> bool {
+    is_name_of(text, |c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.'))
+}
+
+/// Whether `text` contains the domain of any dialect. freshen keeps only annotations with such keys.
 pub fn is_mentioned(text: &str) -> bool {
     [native::PREFIX, reloader::DOMAIN, wave::DOMAIN].iter().any(|domain| text.contains(domain))
 }
@@ -89,85 +106,112 @@ pub fn of_namespace(annotations: &Annotations) -> Policy {
     native::policy(&[(Place::Namespace, annotations)])
 }
 
-/// The policy of a workload. `by_default` tracks it even if nothing opts it in.
+/// The policy of a workload. With `track_by_default`, it is tracked even if nothing opts it in.
 ///
-/// Key by key, freshen's annotations on the workload win, then the dialects', then the Namespace's.
+/// For each setting, freshen's annotation on the workload wins, then Reloader's and Wave's, then the
+/// Namespace's.
 pub fn policy(
     workload: &WorkloadObject,
     namespace: &Annotations,
-    by_default: bool,
+    track_by_default: bool,
     without: &[Dialect],
 ) -> Policy {
-    let places = [
-        (Place::Workload, &workload.annotations),
-        (Place::Template, &workload.template_annotations),
-        (Place::Namespace, namespace),
-    ];
-    let mut policy = native::policy(&places);
-    let own = native::OwnKeys::of(&places[..2]);
+    let on_workload = (Place::Workload, &workload.annotations);
+    let on_template = (Place::Template, &workload.template_annotations);
+    let own = native::OwnKeys::of(&[on_workload, on_template]);
+    let mut policy = native::policy(&[on_workload, on_template, (Place::Namespace, namespace)]);
+
+    // The Namespace's `auto` is set aside until the other dialects have had their chance to decline.
     let inherited = if own.auto { Vec::new() } else { std::mem::take(&mut policy.auto) };
-    for dialect in Dialect::ALL.into_iter().filter(|dialect| !without.contains(dialect)) {
-        let mut theirs = match dialect {
-            Dialect::Reloader => reloader::policy(workload),
-            Dialect::Wave => wave::policy(workload),
-        };
-        policy.honors_reloader_ignore |= dialect == Dialect::Reloader;
-        if own.auto {
-            (theirs.auto, theirs.marked, theirs.declined, theirs.opt_out) = Default::default();
+    if !without.contains(&Dialect::Reloader) {
+        policy.honors_reloader_ignore = true;
+        merge(&mut policy, reloader::policy(workload), &own);
+    }
+    if !without.contains(&Dialect::Wave) {
+        merge(&mut policy, wave::policy(workload), &own);
+    }
+    for kind in SourceKind::TRACKED {
+        let is_decided = policy.auto.contains(&kind) || policy.declined.contains(&kind);
+        if !is_decided && (track_by_default || inherited.contains(&kind)) {
+            policy.auto.push(kind);
+            policy.scope.all = inherited.is_empty();
         }
-        theirs.watch.retain(|_| !own.watch);
-        let opts_in = !(theirs.auto.is_empty() && theirs.marked.is_empty() && theirs.watch.is_empty());
-        if opts_in && !policy.opt_in_is_own {
-            policy.opt_in = theirs.opt_in;
-        }
-        policy.opt_out = policy.opt_out.or(theirs.opt_out.filter(|_| !theirs.declined.is_empty()));
-        policy.delay = policy.delay.or(theirs.delay.filter(|_| !own.settle));
-        if theirs.strategy != Default::default()
-            && !policy.strategy_is_own
-            && policy.strategy == Default::default()
-        {
-            policy.strategy = theirs.strategy;
-        }
-        policy.auto.append(&mut theirs.auto);
-        policy.marked.append(&mut theirs.marked);
-        policy.declined.append(&mut theirs.declined);
-        policy.watch.append(&mut theirs.watch);
-        policy.ignore.extend(theirs.ignore.into_iter().filter(|_| !own.ignore));
-        policy.problems.append(&mut theirs.problems);
     }
 
-    let open = SourceKind::TRACKED
-        .into_iter()
-        .filter(|kind| !policy.declined.contains(kind) && !policy.auto.contains(kind));
-    let added: Vec<_> = open.filter(|kind| by_default || inherited.contains(kind)).collect();
-    policy.scope.all = inherited.is_empty() && !added.is_empty();
-    policy.auto.extend(added);
-    if policy.auto.is_empty() && policy.marked.is_empty() && policy.watch.is_empty() {
-        policy.opt_in = None;
-    } else if RestartMethod::of(workload, &policy).is_none() {
-        let by_dialect = matches!(policy.opt_in.take(), Some(Origin::Annotation(key, _)) if !key.starts_with(native::PREFIX));
-        policy.expects_rerun = by_dialect && !workload.is_owned && !workload.id.kind.template.is_empty();
-    } else {
-        policy.opt_in = policy
-            .opt_in
-            .or(Some(Origin::All))
-            .filter(|_| !workload.is_owned && workload.workload_ref.is_none());
-    }
+    finish_opt_in(&mut policy, workload);
     policy
+}
+
+/// Adds another dialect's settings, except those that the workload sets in freshen's own annotations.
+fn merge(policy: &mut Policy, mut theirs: Policy, own: &native::OwnKeys) {
+    if own.auto {
+        theirs.auto.clear();
+        theirs.marked.clear();
+        theirs.declined.clear();
+    }
+    if own.watch {
+        theirs.watch.clear();
+    }
+    if own.ignore {
+        theirs.ignore.clear();
+    }
+    if own.settle {
+        theirs.delay = None;
+    }
+
+    if theirs.tracks_anything() && !policy.opt_in_is_own {
+        policy.opt_in = theirs.opt_in;
+    }
+    if !theirs.declined.is_empty() {
+        policy.opt_out = policy.opt_out.or(theirs.opt_out);
+    }
+    if !policy.strategy_is_own && policy.strategy == Strategy::default() {
+        policy.strategy = theirs.strategy;
+    }
+    policy.delay = policy.delay.or(theirs.delay);
+    policy.auto.extend(theirs.auto);
+    policy.marked.extend(theirs.marked);
+    policy.declined.extend(theirs.declined);
+    policy.watch.extend(theirs.watch);
+    policy.ignore.extend(theirs.ignore);
+    policy.problems.extend(theirs.problems);
+}
+
+/// Leaves `opt_in` set exactly if the workload is to be tracked.
+fn finish_opt_in(policy: &mut Policy, workload: &WorkloadObject) {
+    let requested_by = policy.opt_in.take();
+    // An owned workload, such as a Deployment's ReplicaSet, only has a copy of its owner's annotations.
+    if !policy.tracks_anything() || workload.is_owned {
+        return;
+    }
+    // freshen cannot restart a Pod, and runs a Job again only with `strategy: rerun`.
+    if RestartMethod::of(workload, policy).is_none() {
+        let by_other_tool =
+            matches!(requested_by, Some(Origin::Annotation(key, _)) if !key.starts_with(native::PREFIX));
+        let has_template = !workload.id.kind.template.is_empty();
+        policy.expects_rerun = by_other_tool && has_template;
+        return;
+    }
+    // A Rollout with a `workloadRef` is tracked through the Deployment that holds its template.
+    if workload.workload_ref.is_some() {
+        return;
+    }
+    policy.opt_in = Some(requested_by.unwrap_or(Origin::All));
 }
 
 /// What a source's annotations say, and which of them cannot be read.
 pub fn marks(annotations: &Annotations) -> (SourceSettings, Vec<Problem>) {
-    let (marks, problems) = native::marks(annotations);
-    let [ignored_by_others, marked] = reloader::marks(annotations);
-    (SourceSettings { ignored_by_others, marked, ..marks }, problems)
+    let (mut settings, problems) = native::source_settings(annotations);
+    reloader::add_source_settings(annotations, &mut settings);
+    (settings, problems)
 }
 
+/// The states that Reloader and Wave have left a workload in.
 pub fn leftovers(kind: &Kind, object: &Object) -> Box<[Leftover]> {
     reloader::leftover(object).into_iter().chain(wave::leftover(kind, object)).collect()
 }
 
-/// Whether another tool has seen to it that no scheduler will take the pod.
+/// Whether Wave gave the pod a scheduler that does not exist, so that it will stay Pending.
 pub fn is_stranded(pod_spec: &Value) -> bool {
     pod_spec["schedulerName"] == wave::NO_SCHEDULER && pod_spec["nodeName"].is_null()
 }

@@ -1,6 +1,6 @@
 //! freshen's own annotations.
 
-use super::{Key, MAX_ENTRIES};
+use super::{Key, MAX_ENTRIES, is_name_of, split_list};
 use crate::model::{
     Annotations, Origin, Pattern, Place, Policy, Problem, SourceKind, SourceSettings, Strategy,
     WindowSetting, annotation, parse_duration,
@@ -42,7 +42,7 @@ pub(super) const KEYS: &[Key] = &[
     key(annotation::RECORD, &[]),
 ];
 
-/// Which of the keys that other dialects have a counterpart of are set.
+/// Which keys the workload itself sets. Each one overrides its counterpart in the other dialects.
 pub struct OwnKeys {
     pub auto: bool,
     pub watch: bool,
@@ -52,10 +52,36 @@ pub struct OwnKeys {
 
 impl OwnKeys {
     pub fn of(places: &[(Place, &Annotations)]) -> OwnKeys {
-        let reader = Reader { places, problems: Vec::new() };
-        let [auto, watch, ignore, settle] =
-            [AUTO, WATCH, IGNORE, SETTLE].map(|key| reader.find(key).is_some());
-        OwnKeys { auto, watch, ignore, settle }
+        let reader = Reader::new(places);
+        let is_set = |key| reader.find(key).is_some();
+        OwnKeys { auto: is_set(AUTO), watch: is_set(WATCH), ignore: is_set(IGNORE), settle: is_set(SETTLE) }
+    }
+}
+
+/// What one annotation says.
+#[derive(PartialEq)]
+enum Setting<T> {
+    Unset,
+    Unreadable,
+    Set(T),
+}
+
+impl<T> Setting<T> {
+    /// `None` if the annotation is not set, and `fallback` if it cannot be read.
+    fn or_if_unreadable(self, fallback: T) -> Option<T> {
+        match self {
+            Setting::Unset => None,
+            Setting::Unreadable => Some(fallback),
+            Setting::Set(value) => Some(value),
+        }
+    }
+
+    /// `None` if the annotation is not set, or cannot be read.
+    fn ok(self) -> Option<T> {
+        match self {
+            Setting::Unset | Setting::Unreadable => None,
+            Setting::Set(value) => Some(value),
+        }
     }
 }
 
@@ -66,110 +92,128 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
+    fn new(places: &'a [(Place, &'a Annotations)]) -> Reader<'a> {
+        Reader { places, problems: Vec::new() }
+    }
+
+    /// The first value that is not blank, in a place where the key counts.
     fn find(&self, key: &str) -> Option<(Place, &'a str)> {
-        let read_in = KEYS.iter().find(|known| known.name == key)?.places;
-        let places = self.places.iter().filter(|(place, _)| read_in.contains(place));
-        places
-            .filter_map(|(place, all)| Some((*place, all.get(key)?.trim())))
+        let counts_in = KEYS.iter().find(|known| known.name == key)?.places;
+        self.places
+            .iter()
+            .filter(|(place, _)| counts_in.contains(place))
+            .filter_map(|(place, annotations)| Some((*place, annotations.get(key)?.trim())))
             .find(|(_, value)| !value.is_empty())
     }
 
+    fn place(&self, key: &str) -> Option<Place> {
+        self.find(key).map(|(place, _)| place)
+    }
+
     fn origin(&self, key: &'static str) -> Option<Origin> {
-        self.find(key).map(|(place, _)| Origin::Annotation(key, place))
+        self.place(key).map(|place| Origin::Annotation(key, place))
     }
 
-    /// None if the key is not set; `Some(None)` if its value cannot be read.
-    fn value<T>(
-        &mut self,
-        key: &'static str,
-        parse: impl Fn(&str) -> Result<T, String>,
-    ) -> Option<Option<T>> {
-        let (place, value) = self.find(key)?;
-        Some(
-            parse(value)
-                .map_err(|fix| self.problems.push(Problem { key, place, value: value.into(), fix }))
-                .ok(),
-        )
+    /// Whether the key is set on the workload or its template, and so not inherited.
+    fn is_own(&self, key: &str) -> bool {
+        self.place(key).is_some_and(|place| OWN.contains(&place))
     }
 
-    /// The entries that can be read. One problem names the first that cannot.
+    fn value<T>(&mut self, key: &'static str, parse: impl Fn(&str) -> Result<T, String>) -> Setting<T> {
+        let Some((place, text)) = self.find(key) else { return Setting::Unset };
+        match parse(text) {
+            Ok(value) => Setting::Set(value),
+            Err(fix) => {
+                self.problems.push(Problem::new(key, place, text, fix));
+                Setting::Unreadable
+            }
+        }
+    }
+
+    /// Returns the entries that can be read, and notes a problem for the first that cannot.
     fn list<T>(&mut self, key: &'static str, parse: fn(&str) -> Result<T, String>) -> Vec<T> {
         let Some((place, list)) = self.find(key) else { return Vec::new() };
-        let mut entries =
-            list.split(|c: char| c == ',' || c.is_whitespace()).filter(|entry| !entry.is_empty());
-        let mut problem = None;
-        let read = entries
-            .by_ref()
-            .take(MAX_ENTRIES)
-            .filter_map(|entry| parse(entry).map_err(|fix| _ = problem.get_or_insert((entry, fix))).ok());
-        let read = read.collect();
-        let excess = entries.next().map(|entry| (entry, format!("a list has at most {MAX_ENTRIES} entries")));
-        self.problems.extend(problem.or(excess).map(|(value, fix)| Problem {
-            key,
-            place,
-            value: value.into(),
-            fix,
-        }));
-        read
+        let mut values = Vec::new();
+        let mut first_problem = None;
+        for (index, entry) in split_list(list).take(MAX_ENTRIES + 1).enumerate() {
+            let parsed = if index < MAX_ENTRIES {
+                parse(entry)
+            } else {
+                Err(format!("a list has at most {MAX_ENTRIES} entries"))
+            };
+            match parsed {
+                Ok(value) => values.push(value),
+                Err(fix) => {
+                    first_problem.get_or_insert_with(|| Problem::new(key, place, entry, fix));
+                }
+            }
+        }
+        self.problems.extend(first_problem);
+        values
     }
 }
 
+/// Reads freshen's annotations from `places`, of which the first one that has a key wins.
+///
+/// A value that cannot be read may have been meant to stop restarts, so it is taken to do that.
 pub fn policy(places: &[(Place, &Annotations)]) -> Policy {
-    let mut reader = Reader { places, problems: Vec::new() };
-    // An unreadable `auto` may have meant no, so it counts as no.
-    let auto = reader.value(AUTO, boolean).map(|auto| auto == Some(true));
-    let watch = reader.list(WATCH, watched);
-    let by_auto = reader.origin(AUTO).filter(|_| auto == Some(true));
-    let by_watch = reader.origin(WATCH).filter(|_| !watch.is_empty());
-    let is_own = |origin| matches!(origin, Some(Origin::Annotation(_, Place::Workload | Place::Template)));
-    Policy {
-        opt_in: match by_auto {
-            Some(Origin::Annotation(_, Place::Namespace)) => by_watch.or(by_auto),
-            _ => by_auto.or(by_watch),
-        },
-        opt_in_is_own: [by_auto, by_watch].into_iter().any(is_own),
-        strategy_is_own: is_own(reader.origin(STRATEGY)),
-        opt_out: reader.origin(AUTO).filter(|_| auto == Some(false)),
-        auto: if auto == Some(true) { SourceKind::TRACKED.to_vec() } else { Vec::new() },
-        declined: if auto == Some(false) { SourceKind::TRACKED.to_vec() } else { Vec::new() },
-        watch,
-        ignore: reader.list(IGNORE, entry),
-        settle: reader.value(SETTLE, parse_duration).flatten(),
-        // Either may have been meant to stop restarts, so one that cannot be read does.
-        strategy: reader
-            .value(STRATEGY, strategy)
-            .map_or(Strategy::Rollout, |read| read.unwrap_or(Strategy::Notify)),
-        paused: reader
-            .value(PAUSED, boolean)
-            .filter(|read| *read != Some(false))
-            .and(reader.find(PAUSED))
-            .map(|(place, _)| place),
-        window: match reader.value(WINDOW, str::parse) {
-            None => WindowSetting::Unset,
-            Some(None) => WindowSetting::Unreadable,
-            Some(Some(windows)) => WindowSetting::Set(windows),
-        },
-        surge_on_drain: reader.value(SURGE_ON_DRAIN, boolean).map(|read| read == Some(true)),
-        problems: reader.problems,
-        ..Policy::default()
+    let mut reader = Reader::new(places);
+    let mut policy = Policy::default();
+
+    match reader.value(AUTO, parse_bool).or_if_unreadable(false) {
+        Some(true) => {
+            policy.auto = SourceKind::TRACKED.to_vec();
+            policy.opt_in = reader.origin(AUTO);
+            policy.opt_in_is_own = reader.is_own(AUTO);
+        }
+        Some(false) => {
+            policy.declined = SourceKind::TRACKED.to_vec();
+            policy.opt_out = reader.origin(AUTO);
+        }
+        None => {}
     }
+    policy.watch = reader.list(WATCH, parse_watch_entry);
+    if !policy.watch.is_empty() && !policy.opt_in_is_own {
+        policy.opt_in = reader.origin(WATCH);
+        policy.opt_in_is_own = true;
+    }
+    policy.ignore = reader.list(IGNORE, parse_entry);
+
+    policy.settle = reader.value(SETTLE, parse_duration).ok();
+    policy.strategy =
+        reader.value(STRATEGY, parse_strategy).or_if_unreadable(Strategy::Notify).unwrap_or_default();
+    policy.strategy_is_own = reader.is_own(STRATEGY);
+    if reader.value(PAUSED, parse_bool).or_if_unreadable(true) == Some(true) {
+        policy.paused = reader.place(PAUSED);
+    }
+    policy.window = match reader.value(WINDOW, str::parse) {
+        Setting::Unset => WindowSetting::Unset,
+        Setting::Unreadable => WindowSetting::Unreadable,
+        Setting::Set(windows) => WindowSetting::Set(windows),
+    };
+    policy.surge_on_drain = reader.value(SURGE_ON_DRAIN, parse_bool).or_if_unreadable(false);
+
+    policy.problems = reader.problems;
+    policy
 }
 
-pub fn marks(annotations: &Annotations) -> (SourceSettings, Vec<Problem>) {
-    let mut reader = Reader { places: &[(Place::Source, annotations)], problems: Vec::new() };
-    let marks = SourceSettings {
-        ignored: reader.value(IGNORE, boolean).flatten(),
-        without_canary: reader.value(CANARY, boolean) == Some(Some(false)),
+/// Reads freshen's annotations on a ConfigMap or Secret.
+pub fn source_settings(annotations: &Annotations) -> (SourceSettings, Vec<Problem>) {
+    let places = [(Place::Source, annotations)];
+    let mut reader = Reader::new(&places);
+    let settings = SourceSettings {
+        ignored: reader.value(IGNORE, parse_bool).ok(),
+        without_canary: reader.value(CANARY, parse_bool) == Setting::Set(false),
         ..SourceSettings::default()
     };
-    (marks, reader.problems)
+    (settings, reader.problems)
 }
 
-fn boolean(text: &str) -> Result<bool, String> {
+fn parse_bool(text: &str) -> Result<bool, String> {
     text.to_ascii_lowercase().parse().map_err(|_| "write \"true\" or \"false\"".to_owned())
 }
 
-fn strategy(text: &str) -> Result<Strategy, String> {
+fn parse_strategy(text: &str) -> Result<Strategy, String> {
     match text.to_ascii_lowercase().as_str() {
         "rollout" => Ok(Strategy::Rollout),
         "evict" => Ok(Strategy::Evict),
@@ -179,25 +223,29 @@ fn strategy(text: &str) -> Result<Strategy, String> {
     }
 }
 
-fn watched(text: &str) -> Result<Pattern, String> {
-    match entry(text)? {
+/// Reads `KIND/NAME`.
+fn parse_watch_entry(text: &str) -> Result<Pattern, String> {
+    match parse_entry(text)? {
         (pattern, None) => Ok(pattern),
         (pattern, Some(_)) => Err(format!("a watched source counts whole: write {pattern}")),
     }
 }
 
-/// `KIND/NAME` or `KIND/NAME:KEY`.
-fn entry(text: &str) -> Result<(Pattern, Option<String>), String> {
-    const FORM: &str = "write configmap/NAME or secret/NAME";
-    let (kind, rest) = text.split_once('/').ok_or(FORM)?;
-    let kind = SourceKind::parse(kind).ok_or(FORM)?;
-    let (name, key) = rest.split_once(':').map_or((rest, None), |(name, key)| (name, Some(key)));
-    let spelt =
-        |text: &str, allowed: fn(char) -> bool| (1..=253).contains(&text.len()) && text.chars().all(allowed);
-    if !spelt(name, |c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.' | '*')) {
+/// Reads `KIND/NAME` or `KIND/NAME:KEY`.
+fn parse_entry(text: &str) -> Result<(Pattern, Option<String>), String> {
+    const HOW_TO_WRITE: &str = "write configmap/NAME or secret/NAME";
+    let (kind, rest) = text.split_once('/').ok_or(HOW_TO_WRITE)?;
+    let kind = SourceKind::parse(kind).ok_or(HOW_TO_WRITE)?;
+    let (name, key) = match rest.split_once(':') {
+        Some((name, key)) => (name, Some(key)),
+        None => (rest, None),
+    };
+    if !is_name_of(name, |c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.' | '*')) {
         return Err("a name has lower-case letters, digits, '-' and '.', with '*' for any run of them".into());
     }
-    if key.is_some_and(|key| !spelt(key, |c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.'))) {
+    if let Some(key) = key
+        && !is_name_of(key, |c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.'))
+    {
         return Err("a key has letters, digits, '-', '_' and '.'".into());
     }
     Ok((Pattern::glob(kind, name), key.map(str::to_owned)))

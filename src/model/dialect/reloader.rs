@@ -1,13 +1,11 @@
 //! Reloader's annotations, as of its version 1.4.21.
 
-use std::time::Duration;
-
 use serde_json::json;
 
-use super::{Dialect, Key, Leftover, entries};
+use super::{Dialect, Key, Leftover, entries, is_object_name};
 use crate::model::{
-    Annotations, Object, Origin, Pattern, Place, Policy, Problem, SourceKind, SourceRef, Strategy, Time,
-    WorkloadObject, kinds,
+    Annotations, Object, Origin, Pattern, Place, Policy, Problem, SourceKind, SourceRef, SourceSettings,
+    Strategy, Time, WorkloadObject, kinds, pattern::RegexBudget, time::parse_go_duration,
 };
 
 pub const DOMAIN: &str = "reloader.stakater.com/";
@@ -18,145 +16,182 @@ const IGNORE: &str = "reloader.stakater.com/ignore";
 const ROLLOUT_STRATEGY: &str = "reloader.stakater.com/rollout-strategy";
 const PAUSE_PERIOD: &str = "deployment.reloader.stakater.com/pause-period";
 const PAUSED_AT: &str = "deployment.reloader.stakater.com/paused-at";
+const LAST_RELOADED_FROM: &str = "reloader.stakater.com/last-reloaded-from";
 
-/// For each kind: its own `auto`, its named list, and its exclusions.
-const TYPED: [(SourceKind, [&str; 3]); 3] = [
-    (
-        SourceKind::ConfigMap,
-        [
-            "configmap.reloader.stakater.com/auto",
-            "configmap.reloader.stakater.com/reload",
-            "configmaps.exclude.reloader.stakater.com/reload",
-        ],
-    ),
-    (
-        SourceKind::Secret,
-        [
-            "secret.reloader.stakater.com/auto",
-            "secret.reloader.stakater.com/reload",
-            "secrets.exclude.reloader.stakater.com/reload",
-        ],
-    ),
-    (
-        SourceKind::ProviderClass,
-        [
-            "secretproviderclass.reloader.stakater.com/auto",
-            "secretproviderclass.reloader.stakater.com/reload",
-            "secretproviderclasses.exclude.reloader.stakater.com/reload",
-        ],
-    ),
+/// The keys that Reloader has for one kind of source.
+struct KindKeys {
+    kind: SourceKind,
+    auto: &'static str,
+    /// Lists sources to track, by name or regular expression.
+    reload: &'static str,
+    /// Lists sources to leave out, by name only.
+    exclude: &'static str,
+}
+
+static KIND_KEYS: [KindKeys; 3] = [
+    KindKeys {
+        kind: SourceKind::ConfigMap,
+        auto: "configmap.reloader.stakater.com/auto",
+        reload: "configmap.reloader.stakater.com/reload",
+        exclude: "configmaps.exclude.reloader.stakater.com/reload",
+    },
+    KindKeys {
+        kind: SourceKind::Secret,
+        auto: "secret.reloader.stakater.com/auto",
+        reload: "secret.reloader.stakater.com/reload",
+        exclude: "secrets.exclude.reloader.stakater.com/reload",
+    },
+    KindKeys {
+        kind: SourceKind::ProviderClass,
+        auto: "secretproviderclass.reloader.stakater.com/auto",
+        reload: "secretproviderclass.reloader.stakater.com/reload",
+        exclude: "secretproviderclasses.exclude.reloader.stakater.com/reload",
+    },
 ];
 
 pub(super) fn keys() -> impl Iterator<Item = Key> {
-    const EITHER: &[Place] = &[Place::Workload, Place::Template];
-    const OWN: &[Place] = &[Place::Workload];
+    const WORKLOAD_OR_TEMPLATE: &[Place] = &[Place::Workload, Place::Template];
+    const WORKLOAD: &[Place] = &[Place::Workload];
     let general: [(_, &[Place]); 8] = [
-        (AUTO, EITHER),
-        (SEARCH, EITHER),
+        (AUTO, WORKLOAD_OR_TEMPLATE),
+        (SEARCH, WORKLOAD_OR_TEMPLATE),
         (MATCH, &[Place::Source]),
         (IGNORE, &[Place::Source]),
-        (ROLLOUT_STRATEGY, OWN),
-        (PAUSE_PERIOD, OWN),
+        (ROLLOUT_STRATEGY, WORKLOAD),
+        (PAUSE_PERIOD, WORKLOAD),
         (PAUSED_AT, &[]),
-        ("reloader.stakater.com/last-reloaded-from", &[]),
+        (LAST_RELOADED_FROM, &[]),
     ];
-    let typed = TYPED
-        .into_iter()
-        .flat_map(|(_, [auto, named, excluded])| [(auto, EITHER), (named, EITHER), (excluded, OWN)]);
-    general.into_iter().chain(typed).map(|(name, places)| Key { name, brand: "stakater", places })
+    let by_kind = KIND_KEYS.iter().flat_map(|keys| {
+        [(keys.auto, WORKLOAD_OR_TEMPLATE), (keys.reload, WORKLOAD_OR_TEMPLATE), (keys.exclude, WORKLOAD)]
+    });
+    general.into_iter().chain(by_kind).map(|(name, places)| Key { name, brand: "stakater", places })
 }
 
+/// What Reloader's annotations alone ask for.
 pub fn policy(workload: &WorkloadObject) -> Policy {
-    let (own, mut policy) = (&workload.annotations, Policy::default());
-    for (kind, [typed_auto, named, excluded]) in TYPED {
-        // The two places are never merged, but the choice is made for each kind.
-        let (place, from) = match [named, AUTO, typed_auto, SEARCH].iter().any(|key| own.contains_key(*key)) {
-            true => (Place::Workload, own),
-            false => (Place::Template, &workload.template_annotations),
-        };
-        let mut says = |key| {
-            let value = from.get(key).filter(|value| !value.is_empty())?;
-            let yes =
-                value == "true" || key != SEARCH && matches!(&**value, "1" | "t" | "T" | "True" | "TRUE");
-            if !yes && !matches!(&**value, "0" | "f" | "F" | "false" | "False" | "FALSE") {
-                policy.add_problem(Problem {
-                    key,
-                    place,
-                    value: value.clone(),
-                    fix: "Reloader takes that for no; write \"true\" or \"false\"".into(),
-                });
-            }
-            let origin = if yes { &mut policy.opt_in } else { &mut policy.opt_out };
-            origin.get_or_insert(Origin::Annotation(key, place));
-            Some(yes)
-        };
-        let (auto, search) = (says(AUTO).max(says(typed_auto)), says(SEARCH));
-        policy.auto.extend((auto == Some(true)).then_some(kind));
-        policy.declined.extend((auto == Some(false)).then_some(kind));
-        policy.marked.extend((search == Some(true)).then_some(kind));
-
-        for entry in entries(from.get(named)) {
-            let problem = |fix: &str| Problem { key: named, place, value: entry.into(), fix: fix.into() };
-            if entry == "true" {
-                policy.add_problem(problem(&format!(
-                    "this lists names, so it watches one called \"true\"; use {typed_auto}"
-                )));
-            }
-            match Pattern::regex(kind, entry) {
-                Some(pattern) => policy.watch.push(pattern),
-                None => policy.add_problem(problem("it is not a regular expression, or too large a one")),
-            }
-            policy.opt_in.get_or_insert(Origin::Annotation(named, place));
+    let annotations = &workload.annotations;
+    let mut policy = Policy::default();
+    let mut budget = RegexBudget::default();
+    for keys in &KIND_KEYS {
+        let mut reader = Reader::new(workload, keys, &mut policy);
+        reader.read_switches();
+        reader.read_reload_list(&mut budget);
+        for name in entries(annotations.get(keys.exclude)).filter(|name| is_object_name(name)) {
+            policy.ignore.push((Pattern::Name(SourceRef::local(keys.kind, name)), None));
         }
-        policy.ignore.extend(
-            entries(own.get(excluded)).map(|name| (Pattern::Name(SourceRef::local(kind, name)), None)),
-        );
     }
 
     let kind = workload.argo_rollout.as_ref().unwrap_or(&workload.id).kind;
-    if *kind == kinds::ARGO_ROLLOUT && own.get(ROLLOUT_STRATEGY).is_some_and(|value| value == "restart") {
+    if *kind == kinds::ARGO_ROLLOUT
+        && annotations.get(ROLLOUT_STRATEGY).is_some_and(|value| value == "restart")
+    {
         policy.strategy = Strategy::Evict;
     }
-    if let Some(value) = own.get(PAUSE_PERIOD).filter(|value| *kind == kinds::DEPLOYMENT && !value.is_empty())
+    if *kind == kinds::DEPLOYMENT
+        && let Some(period) = annotations.get(PAUSE_PERIOD)
+        && !period.is_empty()
     {
-        policy.delay = period(value);
+        policy.delay = parse_go_duration(period);
         if policy.delay.is_none() {
-            policy.add_problem(Problem {
-                key: PAUSE_PERIOD,
-                place: Place::Workload,
-                value: value.clone(),
-                fix: "write a duration such as 90s or 1h30m".into(),
-            });
+            let fix = "write a duration such as 90s or 1h30m";
+            policy.add_problem(Problem::new(PAUSE_PERIOD, Place::Workload, period, fix));
         }
     }
     policy
 }
 
-fn period(text: &str) -> Option<Duration> {
-    let period: kube::core::Duration = text.trim().parse().ok()?;
-    Some(if period.is_negative() { Duration::ZERO } else { period.into() })
+/// Reads the opt-ins for one kind of source into a policy.
+struct Reader<'a> {
+    keys: &'a KindKeys,
+    place: Place,
+    annotations: &'a Annotations,
+    policy: &'a mut Policy,
 }
 
-/// Whether a source is marked to be ignored, and whether to be found by `search`.
-pub fn marks(annotations: &Annotations) -> [bool; 2] {
-    [IGNORE, MATCH].map(|key| annotations.get(key).is_some_and(|value| value == "true"))
+impl<'a> Reader<'a> {
+    /// Reloader never merges the workload's annotations with the template's. It reads the template's
+    /// only if the workload has no key for this kind of source, not even an empty one.
+    fn new(workload: &'a WorkloadObject, keys: &'a KindKeys, policy: &'a mut Policy) -> Reader<'a> {
+        if [keys.reload, keys.auto, AUTO, SEARCH].iter().any(|key| workload.annotations.contains_key(*key)) {
+            Reader { keys, place: Place::Workload, annotations: &workload.annotations, policy }
+        } else {
+            Reader { keys, place: Place::Template, annotations: &workload.template_annotations, policy }
+        }
+    }
+
+    fn read_switches(&mut self) {
+        let autos = [self.read_bool(AUTO), self.read_bool(self.keys.auto)];
+        // A `false` in one of the two does not cancel a `true` in the other.
+        if autos.contains(&Some(true)) {
+            self.policy.auto.push(self.keys.kind);
+        } else if autos.contains(&Some(false)) {
+            self.policy.declined.push(self.keys.kind);
+        }
+        if self.read_bool(SEARCH) == Some(true) {
+            self.policy.marked.push(self.keys.kind);
+        }
+    }
+
+    /// Reads a switch, and notes it as the opt-in or opt-out if it is the first.
+    fn read_bool(&mut self, key: &'static str) -> Option<bool> {
+        let value = self.annotations.get(key)?.as_str();
+        let is_on = match value {
+            "" => return None,
+            "true" => true,
+            // Reloader reads `auto` with Go's ParseBool, but compares `search` with "true".
+            "1" | "t" | "T" | "True" | "TRUE" if key != SEARCH => true,
+            "0" | "f" | "F" | "false" | "False" | "FALSE" => false,
+            _ => {
+                self.add_problem(key, value, "Reloader takes that for no; write \"true\" or \"false\"");
+                false
+            }
+        };
+        let origin = if is_on { &mut self.policy.opt_in } else { &mut self.policy.opt_out };
+        origin.get_or_insert(Origin::Annotation(key, self.place));
+        Some(is_on)
+    }
+
+    fn read_reload_list(&mut self, budget: &mut RegexBudget) {
+        let KindKeys { kind, auto, reload, .. } = *self.keys;
+        for entry in entries(self.annotations.get(reload)) {
+            if entry == "true" {
+                let fix = format!("this lists names, so it watches one called \"true\"; use {auto}");
+                self.add_problem(reload, entry, fix);
+            }
+            match Pattern::regex(kind, entry, budget) {
+                Ok(pattern) => self.policy.watch.push(pattern),
+                Err(error) => self.add_problem(reload, entry, error),
+            }
+            self.policy.opt_in.get_or_insert(Origin::Annotation(reload, self.place));
+        }
+    }
+
+    fn add_problem(&mut self, key: &'static str, value: &str, fix: impl ToString) {
+        self.policy.add_problem(Problem::new(key, self.place, value, fix));
+    }
+}
+
+/// Reads Reloader's annotations on a ConfigMap or Secret.
+pub fn add_source_settings(annotations: &Annotations, settings: &mut SourceSettings) {
+    let is_true = |key: &str| annotations.get(key).is_some_and(|value| value == "true");
+    settings.ignored_by_others = is_true(IGNORE);
+    settings.marked = is_true(MATCH);
 }
 
 /// Reloader pauses a Deployment for its `pause-period`, and nothing but Reloader would resume it.
 pub fn leftover(Object { metadata, spec, .. }: &Object) -> Option<Leftover> {
+    let annotations = &metadata.annotations;
     let paused_at =
-        metadata.annotations.get(PAUSED_AT)?.parse::<jiff::Timestamp>().map(Time::from).unwrap_or_default();
+        annotations.get(PAUSED_AT)?.parse::<jiff::Timestamp>().map(Time::from).unwrap_or_default();
+    let period = annotations.get(PAUSE_PERIOD).and_then(|text| parse_go_duration(text)).unwrap_or_default();
+
     let mut patch = json!({"metadata": {"annotations": {PAUSED_AT: null}}});
-    let paused = spec["paused"] == true;
-    if paused {
+    let note = if spec["paused"] == true {
         patch["spec"] = json!({"paused": false});
-    }
-    let due =
-        paused_at + metadata.annotations.get(PAUSE_PERIOD).and_then(|text| period(text)).unwrap_or_default();
-    let note = if paused {
         "resumed it, since Reloader had left it paused"
     } else {
         "removed Reloader's note of a pause that is over"
     };
-    Some(Leftover { dialect: Dialect::Reloader, patch, note, due, after_pods: false })
+    Some(Leftover { dialect: Dialect::Reloader, patch, note, due: paused_at + period, after_pods: false })
 }

@@ -1,4 +1,4 @@
-//! What each dialect tracks. R and W number the behaviours of Reloader and Wave.
+//! What each dialect tracks. R and W number the cases that were taken from Reloader's and Wave's behaviour.
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::model::{KeyFilter, SourceRef, Strategy, kinds};
 
-/// `r/` and `w/` stand for the two domains.
+/// Expands `r/`, `w/` and `f/` to the domains of Reloader, Wave and freshen.
 fn spelt<M: FromIterator<(String, String)>>(annotations: &[(&str, &str)]) -> M {
     let key = |key: &str| {
         key.replace("r/", reloader::DOMAIN).replace("w/", wave::DOMAIN).replace("f/", native::PREFIX)
@@ -14,7 +14,7 @@ fn spelt<M: FromIterator<(String, String)>>(annotations: &[(&str, &str)]) -> M {
     annotations.iter().map(|(name, value)| (key(name), value.to_string())).collect()
 }
 
-/// It reads `configmap/a`, `configmap/b` (marked `match`), `configmap/off` (marked `ignore`) and `secret/s`.
+/// A workload that reads `configmap/a`, `configmap/b` (marked `match`), `configmap/off` (marked `ignore`) and `secret/s`.
 fn workload(kind: &'static Kind, own: &[(&str, &str)], template: &[(&str, &str)]) -> WorkloadObject {
     let from = json!([{"configMapRef": {"name": "a"}}, {"configMapRef": {"name": "b"}}, {"configMapRef": {"name": "off"}}]);
     let spec = json!({"containers": [{"envFrom": from}], "initContainers": [{"envFrom": [{"secretRef": {"name": "s"}}]}]});
@@ -177,6 +177,32 @@ fn common_mistakes_are_named() {
     );
 }
 
+#[test]
+fn reloaders_lists_share_one_budget_and_names_count_beyond_it() {
+    let list: Vec<_> = (0..255).map(|n| format!("[ab]*a[ab]{{200}}0x{n}")).chain(["other".into()]).collect();
+    let list = list.join(",");
+    let greedy =
+        workload(&kinds::DEPLOYMENT, &[("configmap.r/reload", &list), ("secret.r/reload", &list)], &[]);
+    let policy = policy(&greedy, &Annotations::new(), false, &[]);
+    assert_eq!(policy.watch.iter().filter(|pattern| pattern.is_wildcard()).count(), 4);
+    assert_eq!(tracked_by(&policy, &greedy), "other other");
+    assert!(policy.problems.len() == 2 && policy.problems[0].fix.contains("too large"), "{policy:?}");
+}
+
+#[test]
+fn an_entry_that_no_source_could_be_called_is_a_problem() {
+    let long = "a".repeat(100_000);
+    for key in ["configmap.r/reload", "w/extra-configmaps"] {
+        for entry in ["a\x1b[2J", "\x07", &long] {
+            let own = [("w/update-on-config-change", "true"), (key, entry)];
+            let policy = policy(&workload(&kinds::DEPLOYMENT, &own, &[]), &Annotations::new(), false, &[]);
+            assert_eq!((policy.watch.len(), policy.problems.len()), (0, 1), "{key}");
+            let message = policy.problems[0].to_string();
+            assert!(message.len() < 500 && !message.contains(char::is_control), "{message}");
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(crate::model::seeded())]
 
@@ -186,6 +212,6 @@ proptest! {
         let workload = workload(&kinds::DEPLOYMENT, &[(key, &value)], &[]);
         let policy = policy(&workload, &Annotations::new(), false, &[]);
         prop_assert!(policy.problems.len() <= 1 && policy.problems.iter().all(|problem| problem.key == key));
-        prop_assert_eq!(policy.opt_in.is_some(), !(policy.auto.is_empty() && policy.marked.is_empty() && policy.watch.is_empty()));
+        prop_assert_eq!(policy.opt_in.is_some(), policy.tracks_anything());
     }
 }
