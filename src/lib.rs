@@ -7,6 +7,9 @@ mod cli;
 mod cluster;
 mod decide;
 mod execute;
+#[cfg(any(fuzzing, test))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod helm;
 mod index;
 mod manifest;
