@@ -25,13 +25,15 @@ pub fn annotations(text: &str) {
     let annotations: Value = text.lines().filter_map(|line| line.split_once('=')).collect();
     let metadata = json!({"namespace": "shop", "uid": UID, "annotations": annotations});
     let pod_spec = json!({"containers": [{"envFrom": [{"configMapRef": {"name": "app"}}]}]});
-    let object = object(json!({"metadata": metadata, "spec": {"template": {"metadata": metadata, "spec": pod_spec}}}));
+    let object =
+        object(json!({"metadata": metadata, "spec": {"template": {"metadata": metadata, "spec": pod_spec}}}));
     let workload = Workload::reduce(&kinds::DEPLOYMENT, &object);
 
     let policy = Scope::default().policy(&workload, &object.metadata.annotations);
     let (settings, source_problems) = dialect::marks(&object.metadata.annotations);
     let longest_name = "a".repeat(253);
-    let existing = || [(SourceKind::ConfigMap, "app-config"), (SourceKind::Secret, &*longest_name)].into_iter();
+    let existing =
+        || [(SourceKind::ConfigMap, "app-config"), (SourceKind::Secret, &*longest_name)].into_iter();
     for source in policy.views(&workload.references, existing, |_| settings).keys() {
         assert_printable(&source.to_string());
     }
@@ -95,7 +97,10 @@ fn object(json: Value) -> Object {
 }
 
 fn workload_with(key: &str, value: &str) -> Workload {
-    Workload::reduce(&kinds::DEPLOYMENT, &object(json!({"metadata": {"uid": UID, "annotations": {key: value}}})))
+    Workload::reduce(
+        &kinds::DEPLOYMENT,
+        &object(json!({"metadata": {"uid": UID, "annotations": {key: value}}})),
+    )
 }
 
 /// Text that reaches a log or an Event is short, and has no control characters.

@@ -1,9 +1,9 @@
 //! `freshen drain`.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, io, time::Duration};
 
 use serde::de::IgnoredAny;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::{
     Outcome,
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cluster::Collection,
-    execute::{Drain, DrainAction, NodePod},
+    execute::{Drain, DrainAction, DrainOptions, NodePod},
 };
 
 /// Empty a node, surging the workloads whose budget blocks eviction or that have one replica
@@ -25,7 +25,7 @@ use crate::{
 )]
 pub struct Args {
     /// NAME or node/NAME
-    #[arg(value_parser = node)]
+    #[arg(value_parser = parse_node)]
     node: String,
 
     /// Leave DaemonSets' pods where they are
@@ -40,6 +40,10 @@ pub struct Args {
     #[arg(long, switch = false)]
     force: bool,
 
+    /// Evict serving pods even if their successors could not start, as when a change is halted
+    #[arg(long, switch = false)]
+    ignore_holds: bool,
+
     /// Only pods with these labels
     #[arg(long, value_name = "SELECTOR")]
     pod_selector: Option<String>,
@@ -48,7 +52,11 @@ pub struct Args {
     #[arg(long, default_value = "-1", value_name = "SECONDS", allow_negative_numbers = true)]
     grace_period: i64,
 
-    /// Exit 1 after this long; 0s for never
+    /// Do not wait for a pod whose deletion is overdue by this many seconds; 0 to wait for all
+    #[arg(long, default_value = "0", value_name = "SECONDS")]
+    skip_wait_for_delete_timeout: u64,
+
+    /// Exit 1 after this long; 0s for never. A surge gets half of it, and at most five minutes
     #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = super::timeout)]
     timeout: Duration,
 
@@ -66,128 +74,194 @@ enum DryRun {
     Server,
 }
 
-fn node(text: &str) -> Result<String, &'static str> {
+fn parse_node(text: &str) -> Result<String, &'static str> {
     name(["node/", "nodes/", "no/"].iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text))
 }
 
 impl Args {
     pub async fn run(self, args: &ClusterArgs) -> Outcome {
         let cluster = args.open().await?;
-        let mut drain = Drain {
-            cluster: &cluster,
-            kinds: args.kinds()?,
-            node: &self.node,
-            pod_selector: self.pod_selector.as_deref(),
-            ignore_daemonsets: self.ignore_daemonsets,
-            delete_emptydir_data: self.delete_emptydir_data,
-            force: self.force,
-            surged: Default::default(),
-            surveys: Default::default(),
-            grace_seconds: self.grace_period.try_into().ok(),
-        };
+        let mut drain = Drain::new(&cluster, args.kinds()?, self.options());
         if self.dry_run != DryRun::None {
+            // A node that does not exist has no pods either, and must not pass for an empty one.
             let IgnoredAny = cluster.get(&Collection::nodes(), &self.node).await?;
             let node_pods = drain.plan().await?;
             print_table(&table(&node_pods))?;
-            return exit(forbidden(&node_pods).is_empty());
+            return exit(needed_flags(&node_pods).is_empty());
         }
+
         drain.cordon().await?;
         print_line(format_args!("node/{} cordoned", self.node))?;
         let node_pods = drain.plan().await?;
-        match &forbidden(&node_pods)[..] {
-            [] => self.empty(&mut drain, node_pods).await,
-            all => Err(DetailedError {
-                summary: format!("node/{} was not drained:", self.node),
-                details: all.to_vec(),
-            }
-            .into()),
+        let details = needed_flags(&node_pods);
+        if !details.is_empty() {
+            return self.not_drained(details);
+        }
+        self.move_pods(&mut drain, node_pods).await
+    }
+
+    fn options(&self) -> DrainOptions {
+        let skip_seconds = self.skip_wait_for_delete_timeout;
+        DrainOptions {
+            node: self.node.clone(),
+            pod_selector: self.pod_selector.clone(),
+            ignore_daemonsets: self.ignore_daemonsets,
+            delete_emptydir_data: self.delete_emptydir_data,
+            force: self.force,
+            ignore_holds: self.ignore_holds,
+            grace_seconds: self.grace_period.try_into().ok(),
+            skip_wait_for_delete: (skip_seconds > 0).then(|| Duration::from_secs(skip_seconds)),
+            timeout: self.timeout,
         }
     }
 
-    async fn empty(&self, drain: &mut Drain<'_>, mut node_pods: Vec<NodePod>) -> Outcome {
-        let (began, mut shown) = (Instant::now(), BTreeMap::<String, (String, String)>::new());
-        // As with kubectl, a pod that arrives later has tolerated the cordon, and is not chased.
-        let first: Vec<_> = node_pods
-            .iter()
-            .filter(|it| !matches!(it.action, DrainAction::Ignored(_)))
-            .map(|it| it.pod.uid.clone())
-            .collect();
+    /// Acts on every pod, round after round, until all are gone.
+    async fn move_pods(&self, drain: &mut Drain<'_>, mut node_pods: Vec<NodePod>) -> Outcome {
+        let mut remaining = Remaining::new(&node_pods);
         loop {
-            node_pods.retain(|it| first.contains(&it.pod.uid));
-            for (_, (pod, _)) in shown.extract_if(.., |uid, _| node_pods.iter().all(|it| it.pod.uid != *uid))
-            {
-                print_line(format_args!("{pod} is gone"))?;
-            }
-            if node_pods.is_empty() {
+            remaining.drop_departed(&node_pods)?;
+            if remaining.is_empty() {
                 print_line(format_args!("node/{} drained", self.node))?;
                 return exit(true);
             }
+
+            let mut failures = Vec::new();
             for node_pod in &node_pods {
-                let (action, why) = describe(&node_pod.action);
-                let waiting = match drain.act(node_pod).await {
-                    Err(error) if error.is_permanent() => return Err(error.into()),
-                    outcome => outcome.unwrap_or_else(|error| Some(error.to_string())),
-                };
-                let line = [action.to_owned(), why]
-                    .into_iter()
-                    .chain(waiting)
-                    .filter(|part| !part.is_empty())
-                    .collect::<Vec<_>>()
-                    .join(": ");
-                if shown
-                    .insert(node_pod.pod.uid.clone(), (target(node_pod), line.clone()))
-                    .is_none_or(|(_, before)| before != line)
-                {
-                    print_line(format_args!("{}: {line}", target(node_pod)))?;
+                if !remaining.contains(node_pod) {
+                    continue;
+                }
+                match drain.act(node_pod).await {
+                    Ok(refusal) => remaining.report(node_pod, refusal)?,
+                    // As with kubectl, the other pods are still evicted.
+                    Err(error) if error.is_permanent() => {
+                        failures.push(format!("{}: {error}", label(node_pod)))
+                    }
+                    Err(error) => remaining.report(node_pod, Some(error.to_string()))?,
                 }
             }
-            if began.elapsed() >= self.timeout {
-                let left: Vec<_> = shown.values().map(|(pod, line)| format!("{pod}: {line}")).collect();
-                return Err(DetailedError {
-                    summary: format!("timed out, and node/{} still has:", self.node),
-                    details: left,
-                }
-                .into());
+            if !failures.is_empty() {
+                return self.not_drained(failures);
             }
-            sleep((began.elapsed() / 20).clamp(Duration::from_millis(500), Duration::from_secs(5))).await;
+            if drain.has_timed_out() {
+                let summary = format!("timed out, and node/{} still has:", self.node);
+                return Err(DetailedError { summary, details: remaining.lines() }.into());
+            }
+
+            sleep(drain.poll_interval()).await;
             match drain.plan().await {
-                Ok(again) => node_pods = again,
+                Ok(planned) => node_pods = planned,
                 Err(error) if error.is_permanent() => return Err(error.into()),
                 Err(error) => warn(error),
             }
         }
     }
+
+    fn not_drained(&self, details: Vec<String>) -> Outcome {
+        Err(DetailedError { summary: format!("node/{} was not drained:", self.node), details }.into())
+    }
 }
 
-fn target(node_pod: &NodePod) -> String {
+/// The pods that the drain still waits for, by UID. As with kubectl, these are only the ones that were
+/// there at the start: a pod that arrives later tolerates the cordon, and would only come back.
+struct Remaining(BTreeMap<String, RemainingPod>);
+
+struct RemainingPod {
+    label: String,
+    /// What was last printed about the pod.
+    line: String,
+}
+
+impl Remaining {
+    fn new(node_pods: &[NodePod]) -> Remaining {
+        let to_move = node_pods.iter().filter(|node_pod| !matches!(node_pod.action, DrainAction::Ignore(_)));
+        let entry = |node_pod: &NodePod| {
+            (node_pod.pod.uid.clone(), RemainingPod { label: label(node_pod), line: String::new() })
+        };
+        Remaining(to_move.map(entry).collect())
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn contains(&self, node_pod: &NodePod) -> bool {
+        self.0.contains_key(&node_pod.pod.uid)
+    }
+
+    /// Stops waiting for the pods that are gone, or are ignored by now, and says so.
+    fn drop_departed(&mut self, node_pods: &[NodePod]) -> io::Result<()> {
+        for (uid, pod) in std::mem::take(&mut self.0) {
+            match node_pods.iter().find(|node_pod| node_pod.pod.uid == uid).map(|node_pod| &node_pod.action) {
+                None => {
+                    print_line(format_args!("{} is gone", pod.label))?;
+                }
+                Some(DrainAction::Ignore(why)) => {
+                    print_line(format_args!("{}: ignore: {why}", pod.label))?;
+                }
+                Some(_) => {
+                    self.0.insert(uid, pod);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Prints what is happening to a pod, unless that is the same as in the last round.
+    fn report(&mut self, node_pod: &NodePod, refusal: Option<String>) -> io::Result<()> {
+        let Some(pod) = self.0.get_mut(&node_pod.pod.uid) else { return Ok(()) };
+        let (verb, why) = describe(&node_pod.action);
+        let mut line = format!("{}: {verb}", pod.label);
+        for part in why.into_iter().chain(refusal) {
+            line = format!("{line}: {part}");
+        }
+        if line != pod.line {
+            print_line(&line)?;
+            pod.line = line;
+        }
+        Ok(())
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let mut lines: Vec<_> = self.0.values().map(|pod| pod.line.clone()).collect();
+        lines.sort();
+        lines
+    }
+}
+
+fn label(node_pod: &NodePod) -> String {
     format!("pod/{} in {}", node_pod.pod.name, node_pod.namespace)
 }
 
-fn forbidden(node_pods: &[NodePod]) -> Vec<String> {
-    node_pods
-        .iter()
-        .filter(|it| matches!(it.action, DrainAction::Forbidden(_)))
-        .map(|it| format!("{}: {}", target(it), describe(&it.action).1))
-        .collect()
+/// A line for each pod that keeps the drain from starting until the user gives a flag.
+fn needed_flags(node_pods: &[NodePod]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for node_pod in node_pods {
+        if let DrainAction::NeedsFlag(why) = node_pod.action {
+            lines.push(format!("{}: {why}", label(node_pod)));
+        }
+    }
+    lines
 }
 
-fn describe(action: &DrainAction) -> (&'static str, String) {
+/// An action's verb, and its reason if it has one.
+fn describe(action: &DrainAction) -> (&'static str, Option<String>) {
     match action {
-        DrainAction::Ignored(why) => ("ignore", (*why).into()),
-        DrainAction::Forbidden(why) => ("block", (*why).into()),
-        DrainAction::Going => ("terminating", String::new()),
-        DrainAction::Evict(why) => ("evict", why.clone().unwrap_or_default()),
-        DrainAction::Surge(workload) => ("surge", workload.id.to_string()),
-        DrainAction::Rolling(why) => ("wait for its rollout", why.clone().unwrap_or_default()),
-        DrainAction::Held(why) => ("leave", why.clone()),
+        DrainAction::Ignore(why) => ("ignore", Some(why.to_string())),
+        DrainAction::NeedsFlag(why) => ("block", Some(why.to_string())),
+        DrainAction::Terminating => ("terminating", None),
+        DrainAction::Evict(why) => ("evict", why.clone()),
+        DrainAction::Surge(workload) => ("surge", Some(workload.id.to_string())),
+        DrainAction::AwaitRollout => ("wait for its rollout", None),
+        DrainAction::Retry(why) => ("retry", Some(why.clone())),
+        DrainAction::Keep(why) => ("leave", Some(format!("{why} (--ignore-holds evicts it anyway)"))),
     }
 }
 
 fn table(node_pods: &[NodePod]) -> String {
     let mut table = Table::new(true, &["POD", "ACTION", "WHY"]);
     for node_pod in node_pods {
-        let (action, why) = describe(&node_pod.action);
-        table.row(&node_pod.namespace, &[&node_pod.pod.name, action, &why]);
+        let (verb, why) = describe(&node_pod.action);
+        table.row(&node_pod.namespace, &[&node_pod.pod.name, verb, &why.unwrap_or_default()]);
     }
     table.finish()
 }

@@ -23,17 +23,26 @@ pub struct DrainedPod<'a> {
     /// The taints that mark the node as draining.
     pub taints: Taints,
     pub constraints: &'a DrainConstraints,
-    /// Why a new pod could not start, or would start on a value that is being held back.
+    /// Why a new pod of the workload could not start, or must not.
     pub successor_risk: Option<&'a str>,
     pub surge: SurgeProgress,
+}
+
+impl DrainedPod<'_> {
+    /// Whether evicting the pod would take its workload down.
+    pub fn is_only_replica(&self) -> bool {
+        self.pod.ready_since.is_some() && self.workload.is_some_and(|workload| workload.rollout.desired == 1)
+    }
 }
 
 /// How far a surge for this pod has come.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SurgeProgress {
     NotStarted,
+    /// The surge has not started, and for this reason must not.
+    Refused(String),
     UnderWay,
-    /// It is under way, but its new pods are getting nowhere, for this reason.
+    /// The surge is under way, but its new pods are getting nowhere, for this reason.
     Stalled(String),
     /// The workload was surged for this pod, and someone has taken the new template back.
     Undone,
@@ -59,6 +68,10 @@ pub fn plan_pod_move(drained: &DrainedPod) -> PodMove {
     let pod = drained.pod;
     let is_serving = pod.ready_since.is_some();
 
+    // The workload is being deleted or scaled to zero, so its pods have no successors to care about.
+    if drained.workload.is_some_and(|workload| workload.deleting || workload.rollout.desired == 0) {
+        return PodMove::Evict;
+    }
     // The pod may be the last one that has the good values, however many replicas there are.
     if is_serving && let Some(risk) = drained.successor_risk {
         return PodMove::Keep(risk.to_owned());
@@ -66,7 +79,7 @@ pub fn plan_pod_move(drained: &DrainedPod) -> PodMove {
     match &drained.surge {
         SurgeProgress::UnderWay => return PodMove::AwaitRollout,
         SurgeProgress::Stalled(why) => return PodMove::CannotSurge(why.clone()),
-        SurgeProgress::NotStarted | SurgeProgress::Undone => {}
+        SurgeProgress::NotStarted | SurgeProgress::Refused(_) | SurgeProgress::Undone => {}
     }
 
     let is_blocked = blocking_budget(pod, drained.constraints).is_some();
@@ -76,8 +89,7 @@ pub fn plan_pod_move(drained: &DrainedPod) -> PodMove {
         }
         return PodMove::Evict;
     };
-    let is_only_replica = is_serving && workload.rollout.desired <= 1;
-    if !is_blocked && !is_only_replica {
+    if !is_blocked && !drained.is_only_replica() {
         return PodMove::Evict;
     }
 
@@ -87,6 +99,9 @@ pub fn plan_pod_move(drained: &DrainedPod) -> PodMove {
     // This pod is not Ready and so may go, but a surge would roll the workload's other pods too.
     if let Some(risk) = drained.successor_risk {
         return PodMove::CannotSurge(risk.to_owned());
+    }
+    if let SurgeProgress::Refused(why) = &drained.surge {
+        return PodMove::CannotSurge(why.clone());
     }
     if workload.rollout.controller_failed {
         return PodMove::CannotSurge("its last rollout has failed".into());
@@ -137,7 +152,7 @@ pub fn inherent_obstacle(workload: &Workload, taints: Taints) -> Option<&'static
 }
 
 /// Why a surge would not move this pod.
-pub fn obstacle(
+fn obstacle(
     workload: &Workload,
     pod: &Pod,
     taints: Taints,
@@ -166,17 +181,14 @@ fn came_back(pod: &Pod) -> bool {
     pod.created.since(moved_from.at) < MAX_SURGE_AGE && moved_from.nodes.contains(node)
 }
 
-/// Why the new pods of a surge are getting nowhere. `pods` are all of the workload's.
-pub fn setback<'a>(workload: &Workload, pods: impl Iterator<Item = &'a Pod>, now: Time) -> Option<String> {
-    for pod in pods.filter(|pod| pod.moved_from == workload.moved_from) {
-        if let Some(failure) = pod.failure() {
-            return Some(format!("the new {failure}"));
-        }
-        if pod.node.is_none() && now.since(pod.created) >= SCHEDULING_GRACE {
-            return Some(format!("the new pod {} cannot be scheduled", pod.name));
-        }
-    }
-    None
+/// How a new pod of the workload's surge has failed, if one has. `pods` are all of the workload's.
+pub fn failing_successor<'a>(workload: &Workload, pods: impl Iterator<Item = &'a Pod>) -> Option<String> {
+    let failure = pods.filter(|pod| is_from_surge(workload, pod)).find_map(Pod::failure)?;
+    Some(format!("the new {failure}"))
+}
+
+fn is_from_surge(workload: &Workload, pod: &Pod) -> bool {
+    pod.moved_from == workload.moved_from && !pod.terminating
 }
 
 impl SurgeProgress {
@@ -186,9 +198,93 @@ impl SurgeProgress {
         pods: impl Iterator<Item = &'a Pod>,
         now: Time,
     ) -> SurgeProgress {
-        match setback(workload, pods, now) {
-            Some(why) => SurgeProgress::Stalled(why),
+        let new_pods: Vec<_> = pods.filter(|pod| is_from_surge(workload, pod)).collect();
+        if let Some(failure) = failing_successor(workload, new_pods.iter().copied()) {
+            return SurgeProgress::Stalled(failure);
+        }
+        let is_unschedulable = |pod: &&Pod| pod.node.is_none() && now.since(pod.created) >= SCHEDULING_GRACE;
+        match new_pods.into_iter().find(is_unschedulable) {
+            Some(pod) => SurgeProgress::Stalled(format!("the new pod {} cannot be scheduled", pod.name)),
             None => SurgeProgress::UnderWay,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::{Object, Pdb, kinds};
+
+    struct Case {
+        replicas: u32,
+        is_ready: bool,
+        has_blocking_budget: bool,
+        risk: Option<&'static str>,
+        surge: SurgeProgress,
+    }
+
+    /// The one Ready pod of a healthy Deployment that has no budget.
+    const SINGLE: Case = Case {
+        replicas: 1,
+        is_ready: true,
+        has_blocking_budget: false,
+        risk: None,
+        surge: SurgeProgress::NotStarted,
+    };
+
+    fn plan(case: Case) -> PodMove {
+        let object = |json| serde_json::from_value::<Object>(json).unwrap();
+        let count = case.replicas;
+        let strategy =
+            json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}});
+        let deployment = object(json!({
+            "metadata": {"generation": 1},
+            "spec": {"replicas": count, "strategy": strategy},
+            "status": {"observedGeneration": 1, "replicas": count, "updatedReplicas": count, "availableReplicas": count},
+        }));
+        let mut constraints = DrainConstraints::default();
+        if case.has_blocking_budget {
+            let status = json!({"desiredHealthy": count, "expectedPods": count});
+            constraints.budgets.push(Pdb::from(&object(json!({"spec": {"selector": {}}, "status": status}))));
+        }
+        plan_pod_move(&DrainedPod {
+            pod: &Pod { ready_since: case.is_ready.then(Time::default), ..Pod::default() },
+            workload: Some(&Workload::reduce(&kinds::DEPLOYMENT, &deployment)),
+            taints: Taints::CORDON,
+            constraints: &constraints,
+            successor_risk: case.risk,
+            surge: case.surge,
+        })
+    }
+
+    #[test]
+    fn only_the_last_replica_and_a_blocked_pod_are_surged() {
+        assert_eq!(plan(SINGLE), PodMove::Surge);
+        assert_eq!(plan(Case { replicas: 2, has_blocking_budget: true, ..SINGLE }), PodMove::Surge);
+        assert_eq!(plan(Case { replicas: 2, ..SINGLE }), PodMove::Evict);
+        assert_eq!(plan(Case { is_ready: false, ..SINGLE }), PodMove::Evict);
+    }
+
+    #[test]
+    fn a_serving_pod_whose_successor_could_not_start_is_kept_whatever_else_holds() {
+        let (risk, kept) = (Some("halted"), PodMove::Keep("halted".into()));
+        assert_eq!(plan(Case { replicas: 3, risk, ..SINGLE }), kept);
+        assert_eq!(plan(Case { surge: SurgeProgress::Stalled("slow".into()), risk, ..SINGLE }), kept);
+        assert_eq!(plan(Case { is_ready: false, risk, ..SINGLE }), PodMove::Evict);
+        assert_eq!(plan(Case { replicas: 0, risk, ..SINGLE }), PodMove::Evict);
+    }
+
+    #[test]
+    fn a_surge_that_is_refused_stalls_or_is_undone_is_not_waited_for() {
+        let why = || "why".to_owned();
+        for surge in [SurgeProgress::Refused(why()), SurgeProgress::Stalled(why()), SurgeProgress::Undone] {
+            assert!(matches!(plan(Case { surge, ..SINGLE }), PodMove::CannotSurge(_)));
+        }
+        assert_eq!(
+            plan(Case { replicas: 2, surge: SurgeProgress::Refused(why()), ..SINGLE }),
+            PodMove::Evict
+        );
     }
 }

@@ -25,7 +25,9 @@ mod warnings;
 
 pub use admit::{RolloutRequest, ScheduleDecision, Standing, admit};
 pub use change::{Change, Drift};
-pub use drain::{DrainedPod, PodMove, SurgeProgress, blocking_budget, inherent_obstacle, plan_pod_move};
+pub use drain::{
+    DrainedPod, PodMove, SurgeProgress, blocking_budget, failing_successor, inherent_obstacle, plan_pod_move,
+};
 pub use facts::{Census, Facts, Fleet, Need, PodLists, Setting, Snapshot, Source};
 pub use gates::approval;
 use health::Health;

@@ -17,7 +17,7 @@ mod run;
 mod template;
 
 pub use api::{RestartError, RestartEvent, RestartOptions, restart};
-pub use drain::{Drain, DrainAction, NodePod};
+pub use drain::{Drain, DrainAction, DrainOptions, NodePod};
 use evict::{Eviction, evict};
 pub use manual::{LeftAlone, ManualRestart};
 pub use run::{Run, Step};

@@ -192,6 +192,107 @@ fn freshen_drain_tells_in_advance_surges_evicts_and_goes_on_when_run_again() {
     assert!(left.len() == 1 && left[0]["metadata"]["labels"]["app"] == "agent");
 }
 
+/// The action and reason that a dry run shows for each pod whose name starts with `prefix`.
+fn planned<'a>(plan: &'a str, prefix: &str) -> Vec<&'a str> {
+    let after_name = |line: &'a str| line.split_once(&format!(" {prefix}-"))?.1.split_once(' ');
+    plan.lines().filter_map(after_name).map(|(_, rest)| rest.trim()).collect()
+}
+
+#[test]
+fn freshen_drain_keeps_serving_pods_whose_successors_could_not_start_unless_told_to() {
+    let (t, node) = one_node();
+    let _operator = t.operator().start();
+    t.create(app("1"));
+    for name in ["gone", "keys", "told"] {
+        t.create(configmap(name, &[("A", "1"), ("B", "1")]));
+    }
+    let pair = |name| deployment(name).replicas(2).on_nodes_of(&t);
+    t.deploy_tracked(deployment("canary").auto().env_from(APP));
+    t.deploy_tracked(pair("halted").auto().env_from(APP));
+    t.deploy_tracked(pair("told").auto().env_from("configmap/told").strategy("notify"));
+    t.deploy(pair("gone").env_from("configmap/gone"));
+    t.deploy(pair("keys").env("configmap/keys", "A"));
+    t.add_node(&[]);
+    t.edit(APP, "LEVEL", "crash");
+    t.edit("configmap/told", "A", "2");
+    t.delete("configmap/gone");
+    t.patch("configmap/keys", json!({"data": {"A": null}}));
+    t.wait_event("deployment/halted", "Halted");
+    t.wait_event("deployment/told", "Notify");
+
+    let kept =
+        [("halted", "configmap/app"), ("gone", "configmap/gone does not exist"), ("keys", "has no key A")];
+    let plan = t.freshen(&["drain", &node, "--dry-run"]).success();
+    for (name, cause) in kept {
+        let says_why =
+            |row: &&str| row.starts_with("leave") && row.contains(cause) && row.contains("--ignore-holds");
+        assert_eq!(planned(&plan, name).into_iter().filter(says_why).count(), 2, "{name}:\n{plan}");
+    }
+    let left = t.freshen(&["drain", &node, "--timeout", "1s"]);
+    assert_eq!((left.code, left.stderr.matches(": leave: ").count()), (Some(1), 6), "{left:?}");
+    // Nothing speaks against a change that is only reported, so its pods go as with kubectl.
+    t.wait_starts("told", 4);
+    for (name, _) in kept {
+        assert_eq!(t.lowest_ready(name, 2), 2, "{name}");
+    }
+    assert!(t.freshen(&["drain", &node, "--ignore-holds"]).success().contains("drained"));
+}
+
+#[test]
+fn freshen_drain_evicts_when_a_surge_does_not_finish_but_not_when_its_pod_crashes() {
+    let (t, node) = one_node();
+    for name in ["unready", "crash"] {
+        t.create(configmap(name, &[("A", "1")]));
+        t.deploy(deployment(name).env_from(&format!("configmap/{name}")).on_nodes_of(&t));
+        t.edit(&format!("configmap/{name}"), "A", name);
+    }
+    t.add_node(&[]);
+    let drain = |app, timeout| t.freshen(&["drain", &node, "--timeout", timeout, "--pod-selector", app]);
+
+    assert!(drain("app=crash", "1ms").stdout.contains("surge"));
+    wait_until("the new pod to crash", || json!(t.pods("crash")).to_string().contains("CrashLoopBackOff"));
+    let left = drain("app=crash", "2s");
+    assert!(left.code == Some(1) && left.stderr.contains("leave: the new pod"), "{left:?}");
+
+    let output = drain("app=unready", "20s").success();
+    assert!(output.contains("evict") && output.contains("not replaced it in half of --timeout"), "{output}");
+    assert_eq!(t.lowest_ready("crash", 1), 1);
+}
+
+#[test]
+fn freshen_drain_evicts_when_it_may_not_read_or_patch_the_workload() {
+    let (t, node) = one_node();
+    let proxy = Proxy::start(t.cluster.api.clone());
+    let config = kubeconfig(json!({"server": proxy.url}), json!({}), &t.namespace);
+    let config = t.cluster.temp_file("kubeconfig", config);
+    for (name, method, path, says) in [
+        ("unpatched", "PATCH", "deployments", "it cannot surge: cannot"),
+        ("unbudgeted", "GET", "poddisruptionbudgets", "it cannot surge: cannot"),
+        ("unread", "GET", &*format!("namespaces/{}", t.namespace), "its workload cannot be checked"),
+    ] {
+        t.patch(&format!("node/{node}"), json!({"spec": {"unschedulable": false}}));
+        t.deploy(deployment(name).on_nodes_of(&t));
+        proxy.clear_faults();
+        proxy.inject(method, path, Fault::Status(403));
+        let selector = format!("--pod-selector=app={name}");
+        let output =
+            t.freshen(&["drain", &node, &selector, "--kubeconfig", config.to_str().unwrap()]).success();
+        assert!(output.contains(says) && output.contains("drained"), "{name}: {output}");
+    }
+}
+
+#[test]
+fn freshen_drain_waits_for_the_pods_of_a_namespace_that_is_being_deleted() {
+    let (t, node) = one_node();
+    // The budget keeps the drain asking for the eviction until the namespace refuses it instead.
+    guarded(&t, statefulset("db"), 1);
+    let drain = t.spawn(&mut t.command(&freshen_binary(), &["drain", &node]));
+    wait_until("the first eviction", || drain.0.stdout().contains("may not be evicted"));
+    t.delete(&format!("namespace/{}", t.namespace));
+    let output = drain.finish().success();
+    assert!(output.contains("its namespace is being deleted") && output.contains("drained"), "{output}");
+}
+
 #[test]
 fn with_roles_alone_a_wish_to_surge_gives_one_warning_and_no_failing_watch() {
     let t = Scope::new();
