@@ -15,10 +15,8 @@ fn one_node() -> (Scope, String) {
 
 /// Deploys a workload with a budget, and waits until the budget has counted its pods.
 fn guarded(t: &Scope, workload: Object, min_available: u32) {
-    let (name, replicas) = (
-        text(&workload.0["metadata"]["name"]).to_owned(),
-        workload.0["spec"]["replicas"].as_u64().unwrap_or(1),
-    );
+    let name = text(&workload.0["metadata"]["name"]).to_owned();
+    let replicas = workload.0["spec"]["replicas"].as_u64().unwrap_or(1);
     t.deploy(workload.on_nodes_of(t));
     let spec = json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": name}}});
     t.create(json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec}));
@@ -52,7 +50,9 @@ fn kubectl_drain_deadlocks_without_freshen_and_finishes_with_it_on_two_nodes_acr
     killed.wait_log(&["surged"]);
     killed.kill();
     let operator = t.operator().start();
-    drains.into_iter().for_each(|drain| _ = drain.finish().success());
+    for drain in drains {
+        drain.finish().success();
+    }
     t.barrier();
     for name in ["web", "api"] {
         assert_eq!((t.starts(name).len(), t.lowest_ready(name, 1)), (2, 1), "{name}");
@@ -88,7 +88,9 @@ fn where_surging_cannot_help_or_is_not_needed_the_pod_is_kept() {
         (surging("lacking").env_from(APP), "configmap/app does not exist"),
         (surging("nowhere"), "cannot be scheduled"),
     ];
-    refusals.iter().for_each(|(workload, _)| guarded(&t, Object(workload.0.clone()), 1));
+    for (workload, _) in &refusals {
+        guarded(&t, Object(workload.0.clone()), 1);
+    }
     guarded(&t, surging("roomy").replicas(2), 1);
     t.deploy(surging("unguarded").on_nodes_of(&t));
     t.delete(APP);
@@ -129,7 +131,9 @@ fn freshen_drain_leaves_a_pod_whose_change_failed_its_canary_even_behind_a_windo
     let _operator = t.operator().start();
     t.create(app("1"));
     guarded(&t, crate::web().annotation("freshen.dev/window", &closed_window()), 1);
-    ["a", "b"].iter().for_each(|name| t.deploy_tracked(deployment(name).auto().env_from(APP)));
+    for name in ["a", "b"] {
+        t.deploy_tracked(deployment(name).auto().env_from(APP));
+    }
     t.edit(APP, "LEVEL", "crash");
     t.wait_event("deployment/b", "Halted");
     let left = t.freshen(&["drain", &node, "--timeout", "1s"]);

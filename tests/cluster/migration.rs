@@ -1,5 +1,5 @@
-//! Workloads that carry Reloader's or Wave's annotations. R and W number the behaviours of the two
-//! tools; what each annotation selects is tested beside the dialects.
+//! Workloads that carry Reloader's or Wave's annotations. R and W number the cases that were taken
+//! from the two tools' behaviour. What each annotation selects is tested beside the dialects.
 
 use std::time::Duration;
 
@@ -43,13 +43,13 @@ fn either_opt_in_rolls_for_visible_keys_alone_and_writes_none_of_the_old_markers
     t.edit(APP, "LEVEL", "2");
     t.freshen(&["wait", APP]).success();
     t.barrier();
-    names.iter().for_each(|name| assert_eq!(t.started_with(name, "LEVEL"), ["1", "2"], "{name}"));
+    for name in &names {
+        assert_eq!(t.started_with(name, "LEVEL"), ["1", "2"], "{name}");
+    }
     let written = t.get("deployment").to_string();
-    assert!(
-        !written.contains("STAKATER_")
-            && !written.contains("config-hash")
-            && !written.contains("last-reloaded")
-    );
+    for marker in ["STAKATER_", "config-hash", "last-reloaded"] {
+        assert!(!written.contains(marker), "{marker}");
+    }
     assert!(
         t.freshen(&["explain", "deploy/wave-env"]).success().contains(&format!("by {WAVE} on the workload"))
     );
@@ -156,7 +156,7 @@ fn waves_extras_reach_into_watched_namespaces_and_dropping_them_rolls_nothing() 
 
 /// W10 to W12.
 #[test]
-fn a_cluster_with_every_leftover_is_taken_over_with_no_running_pod_replaced_but_by_a_queued_rollout() {
+fn taking_over_every_leftover_replaces_no_running_pod_except_by_a_queued_rollout() {
     let t = Scope::new();
     t.create(app("1"));
     let marker = json!({"name": "STAKATER_APP_CONFIGMAP", "value": "f83e99e3"});
@@ -191,16 +191,15 @@ fn a_cluster_with_every_leftover_is_taken_over_with_no_running_pod_replaced_but_
     let before = templates();
 
     let _operator = t.operator().start();
-    ["deployment/queued", "deployment/stranded", "statefulset/db"]
-        .iter()
-        .for_each(|target| _ = t.wait_event(target, "TakenOver"));
+    for target in ["deployment/queued", "deployment/stranded", "statefulset/db"] {
+        t.wait_event(target, "TakenOver");
+    }
     wait_status(&t, "deploy/lacking", "held/SourceMissing");
+    let has_leftover = |workload: &Value| {
+        [SCHEDULING, PAUSED_AT].iter().any(|key| workload["metadata"]["annotations"][key].is_string())
+    };
     wait_until("the leftovers to go", || {
-        !["deployment", "statefulset"].iter().any(|kind| {
-            t.list(kind).iter().any(|it| {
-                [SCHEDULING, PAUSED_AT].iter().any(|key| it["metadata"]["annotations"][key].is_string())
-            })
-        })
+        !t.list("deployment").iter().chain(&t.list("statefulset")).any(has_leftover)
     });
     t.assert_started_with("queued", "LEVEL", &["1", "1"]);
     t.assert_started_with("db", "LEVEL", &["1"]);
