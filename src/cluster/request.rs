@@ -41,7 +41,7 @@ impl Cluster {
     }
 
     /// Posts to a subresource.
-    pub async fn create_under(
+    pub async fn create_subresource(
         &self,
         collection: &Collection,
         name: &str,
@@ -71,7 +71,7 @@ impl Cluster {
             "metadata": {"name": name},
             "deleteOptions": options,
         });
-        self.create_under(&Collection::pods().within(namespace), name, "eviction", &eviction).await
+        self.create_subresource(&Collection::pods().within(namespace), name, "eviction", &eviction).await
     }
 
     /// Deletes a pod, unless it has changed since it was read. It may have turned Ready meanwhile.
@@ -104,7 +104,7 @@ impl Cluster {
     }
 
     /// Returns the result of a forced server-side apply by `manager`, as a dry run.
-    pub async fn rehearse_apply(
+    pub async fn dry_run_apply(
         &self,
         collection: &Collection,
         name: &str,

@@ -39,7 +39,7 @@ impl Run<'_> {
                 "latest": false,
                 "force": true,
             });
-            self.cluster.create_under(&collection_of(id), &id.name, "instantiate", &request).await?;
+            self.cluster.create_subresource(&collection_of(id), &id.name, "instantiate", &request).await?;
         }
         self.finish(Step::Done).await
     }

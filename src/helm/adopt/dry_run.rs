@@ -96,8 +96,7 @@ impl DryRunner<'_> {
         loop {
             attempts += 1;
             let live = address.read(self.cluster).await?;
-            let applied =
-                self.cluster.rehearse_apply(&address.collection, &address.name, HELM, &object).await;
+            let applied = self.cluster.dry_run_apply(&address.collection, &address.name, HELM, &object).await;
             // A write between the two requests would show up as a change that the chart makes.
             if let (Some(live), Ok(applied)) = (&live, &applied)
                 && live["metadata"]["resourceVersion"] != applied["metadata"]["resourceVersion"]

@@ -140,7 +140,7 @@ impl History {
         if kind == "Secret" {
             record["type"] = helm::RELEASE_TYPE.into();
         }
-        let cause = match cluster.rehearse_apply(&self.storage, &name, HELM, &record).await {
+        let cause = match cluster.dry_run_apply(&self.storage, &name, HELM, &record).await {
             Ok(_) => return,
             Err(Error::Refused { message, .. }) => message,
             Err(other) => other.to_string(),
