@@ -34,12 +34,12 @@ impl Notifier {
     pub fn new(webhook: Webhook, lost: Counter) -> Notifier {
         let chat = webhook.format.chat();
         let pace = if chat.is_some() { CHAT_PACE } else { Pace::Concurrent };
-        let send = async move |body: &Box<str>| webhook.send(body).await;
-        let outbox = Outbox::new("notifications", pace, lost, send);
+        let outbox =
+            Outbox::new("notifications", pace, lost, async move |body: &String| webhook.send(body).await);
 
         let (queue, mut announcements) = mpsc::unbounded_channel();
         let task = spawn_local(async move {
-            let post = |body: Value| outbox.post(body.to_string().into());
+            let post = |body: Value| outbox.post(body.to_string());
             match chat {
                 Some(chat) => post_batches(chat, announcements, post).await,
                 None => {
