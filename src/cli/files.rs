@@ -52,7 +52,7 @@ impl FileArgs {
 
         let mut all = Vec::new();
         for (file, stream) in streams {
-            all.extend(parse(file, stream, namespace).map_err(|error| format!("{file}: {error}"))?);
+            parse_into(&mut all, file, stream, namespace).map_err(|error| format!("{file}: {error}"))?;
         }
         Ok(manifest::latest(all, |object| &object.entry))
     }
@@ -112,8 +112,12 @@ impl FileArgs {
     }
 }
 
-fn parse(file: &Rc<str>, stream: Stream, namespace: &str) -> Result<Vec<FileEntry>, manifest::Error> {
-    let mut found = Vec::new();
+fn parse_into(
+    all: &mut Vec<FileEntry>,
+    file: &Rc<str>,
+    stream: Stream,
+    namespace: &str,
+) -> Result<(), manifest::Error> {
     for document in stream.documents() {
         let document = document?;
         // Both the repeated keys and the entries are in the order of their places in the document.
@@ -126,10 +130,11 @@ fn parse(file: &Rc<str>, stream: Stream, namespace: &str) -> Result<Vec<FileEntr
             {
                 repeated_keys.push(repeat);
             }
-            found.push(FileEntry { file: Rc::clone(file), entry, repeated_keys });
+            manifest::check_object_count(all.len() + 1, entry.line)?;
+            all.push(FileEntry { file: Rc::clone(file), entry, repeated_keys });
         }
     }
-    Ok(found)
+    Ok(())
 }
 
 pub fn read_text(path: &Path) -> io::Result<String> {

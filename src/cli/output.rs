@@ -47,7 +47,7 @@ impl OutputArgs {
     pub fn print<T: Serialize>(self, items: &[T], tables: impl FnOnce() -> String) -> io::Result<bool> {
         match self.output {
             Some(Format::Json) => write_stdout(&to_json(items)?),
-            Some(Format::Yaml) => print_document(&serde_saphyr::to_string(&items).map_err(io::Error::other)?),
+            Some(Format::Yaml) => write_stdout(&to_yaml(items)?),
             Some(Format::Wide) | None => print_table(&tables()),
         }
     }
@@ -82,6 +82,15 @@ fn to_json<T: Serialize>(items: &[T]) -> io::Result<String> {
         }
     }
     Ok(json + "\n")
+}
+
+fn to_yaml<T: Serialize>(items: &[T]) -> io::Result<String> {
+    let yaml = serde_saphyr::to_string(&items).map_err(io::Error::other)?;
+    // The library leaves a few unsafe characters as they are. JSON is YAML too, and can escape them all.
+    if yaml.contains(|c| is_unsafe(c) && c != '\n') {
+        return to_json(items);
+    }
+    Ok(yaml)
 }
 
 /// Writes exactly one line to standard output. Returns whether anyone is still reading.
@@ -310,9 +319,16 @@ mod tests {
     }
 
     #[test]
-    fn json_keeps_its_meaning_with_no_unsafe_character() {
+    fn json_and_yaml_keep_their_meaning_with_no_unsafe_character() {
         let json = to_json(&[HOSTILE]).unwrap();
         assert!(!json.replace('\n', "").contains(is_unsafe), "{json:?}");
         assert_eq!(serde_json::from_str::<Vec<String>>(&json).unwrap(), [HOSTILE]);
+
+        for c in HOSTILE.chars() {
+            let text = format!("a{c}b");
+            let yaml = to_yaml(&[&text]).unwrap();
+            assert!(!yaml.replace('\n', "").contains(is_unsafe), "{yaml:?}");
+            assert_eq!(serde_saphyr::from_str::<Vec<String>>(&yaml).unwrap(), [text]);
+        }
     }
 }

@@ -74,11 +74,14 @@ impl PostRenderer<'_> {
         inventory: &mut Inventory,
     ) -> Result<Vec<PendingDocument<'a>>, Error> {
         let mut documents = Vec::new();
+        let mut object_count = 0;
         for document in manifest::documents(stream) {
             let document = document?;
             let mut pending =
                 PendingDocument { text: document.text, line: document.line, workloads: Vec::new() };
             for entry in manifest::entries(document, self.namespace)? {
+                object_count += 1;
+                manifest::check_object_count(object_count, entry.line)?;
                 // Helm 3 keeps hooks from a post-renderer and Helm 4 does not, but both must get the same checksum.
                 if is_hook(&entry) {
                     continue;

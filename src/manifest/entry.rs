@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Error, stream::Document};
+use super::{Error, check_object_count, stream::Document};
 use crate::{
     model::{Kind, Kinds, Object, SourceBody, SourceId, SourceKind, text},
     state::Workload,
@@ -74,7 +74,7 @@ impl Unpacker<'_> {
         let name = text_or(&metadata["name"], text(&metadata["generateName"]));
         let namespace = text_or(&metadata["namespace"], self.default_namespace);
         self.found.push(Entry { line: self.line, items, api_version, kind, namespace, name, value });
-        Ok(())
+        check_object_count(self.found.len(), self.line)
     }
 }
 

@@ -8,7 +8,7 @@ use std::{collections::HashMap, fmt};
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::granit_parser::Event;
 
-use super::syntax;
+use super::{Error, syntax};
 
 /// The largest public charts render to a few megabytes.
 pub const MAX_BYTES: usize = 128 << 20;
@@ -16,6 +16,19 @@ pub const MAX_BYTES: usize = 128 << 20;
 pub const MAX_NODES: usize = 2_000_000;
 pub const MAX_DEPTH: usize = 64;
 const MAX_DOCUMENTS: usize = 100_000;
+/// An item of a list can be as short as `{}`, and still costs what any object does.
+const MAX_OBJECTS: usize = 100_000;
+
+/// Fails if `count` objects are too many. `line` is that of the document which holds the last of them.
+pub fn check_object_count(count: usize, line: usize) -> Result<(), Error> {
+    if count > MAX_OBJECTS {
+        return Err(Error {
+            line,
+            message: format!("the input has more than the limit of {MAX_OBJECTS} objects"),
+        });
+    }
+    Ok(())
+}
 
 pub fn too_many_bytes() -> String {
     format!(

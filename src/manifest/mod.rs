@@ -16,7 +16,7 @@ mod syntax;
 
 pub use apply::apply_over;
 pub use entry::{Entry, entries, latest};
-pub use limits::{InputSize, MAX_BYTES, too_many_bytes};
+pub use limits::{InputSize, MAX_BYTES, check_object_count, too_many_bytes};
 pub use repeated::{RepeatedKey, repeated_keys};
 pub use sources::{SourceSet, UNNAMED};
 pub use stamp::{Stamp, stamp};

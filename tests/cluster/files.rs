@@ -112,6 +112,15 @@ fn the_limit_on_values_counts_all_files_in_either_format() {
     assert!(code == 1 && error.contains("b.yaml") && error.contains("limit of 2000000 values"), "{error}");
 }
 
+#[test]
+fn the_limit_on_objects_counts_the_items_of_every_list() {
+    let list = json!({"apiVersion": "v1", "kind": "ServiceList", "items": vec![json!({}); 60_000]});
+    for command in [&["check", "-f", "-"][..], &["post-render"]] {
+        let (code, _, error) = offline(command, list.to_string().repeat(2).as_bytes());
+        assert!(code == 1 && error.contains("limit of 100000 objects"), "{error}");
+    }
+}
+
 /// A name that would clear the screen, forge a line and reverse the text after it.
 pub const HOSTILE_NAME: &str = "a\x1b[2J\nforged\u{9b}\x7f\u{202e}";
 
