@@ -14,9 +14,9 @@ use std::{
 
 use super::output::escape;
 
-/// After `helm ... 2>file`, Helm writes at its own offset in the file, and so over whatever was appended.
-/// This much blank space, more than its error takes, keeps the message clear of that.
-const ROOM_FOR_HELMS_ERROR: usize = 512;
+/// After `helm ... >log 2>&1`, Helm writes at its own offset in the file, and so over whatever was appended.
+/// This much blank space keeps a message clear of Helm's error, or of the notes of most charts.
+const ROOM_FOR_HELMS_OUTPUT: usize = 4096;
 
 /// How many wrapper scripts there may be between Helm and freshen.
 const MAX_WRAPPERS: usize = 8;
@@ -25,7 +25,7 @@ pub fn relay_warnings(warnings: &[String]) {
     let lines: String =
         warnings.iter().map(|warning| format!("freshen: warning: {}\n", escape(warning))).collect();
     if !lines.is_empty() {
-        relay(&lines, 0);
+        relay(&lines);
     }
 }
 
@@ -40,14 +40,14 @@ pub fn relay_error(error: &(dyn Error + 'static)) {
         Some(_) => text.lines().next().unwrap_or_default().trim_start_matches("error: "),
         None => &text,
     };
-    relay(&format!("freshen: error: {}\n", escape(message)), ROOM_FOR_HELMS_ERROR);
+    relay(&format!("freshen: error: {}\n", escape(message)));
 }
 
 /// This is done on a best-effort basis, since a failure to deliver has nowhere to be reported.
-fn relay(lines: &str, room_in_file: usize) {
+fn relay(lines: &str) {
     let Some(mut destination) = open_destination() else { return };
-    if room_in_file > 0 && destination.metadata().is_ok_and(|metadata| metadata.is_file()) {
-        _ = writeln!(destination, "{:room_in_file$}", "");
+    if destination.metadata().is_ok_and(|metadata| metadata.is_file()) {
+        _ = writeln!(destination, "{:ROOM_FOR_HELMS_OUTPUT$}", "");
     }
     _ = destination.write_all(lines.as_bytes());
 }

@@ -118,6 +118,11 @@ fn warnings_and_errors_reach_whoever_runs_helm_once() {
         let annotations = &t.get("statefulset/db")["spec"]["template"]["metadata"]["annotations"];
         assert!(annotations["freshen.dev/rendered-checksum"].is_string());
 
+        // Helm's own error follows the warning into the same file.
+        let failed = helm.run_with_post_renderer(&["install", "other", &chart]);
+        let whole = format!("freshen: warning: statefulset/db: {warning}");
+        assert!(failed.code == Some(1) && failed.stderr.contains(&whole), "{failed:?}");
+
         let misused = helm.run_with_post_renderer(&["template", &chart, "--post-renderer-args=--nonsense"]);
         assert!(misused.stderr.contains("unexpected argument '--nonsense'"), "{misused:?}");
     }
