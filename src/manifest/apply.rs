@@ -19,6 +19,12 @@ pub fn apply_over(entry: &mut Entry, live: &Value) -> Vec<String> {
     let file = entry.value.clone();
     let mut kept_keys = Vec::new();
     for field in STORED_FIELDS {
+        // A client-side apply sends a patch, in which a key with no value is a deletion.
+        if applied.last_applied.is_some()
+            && let Some(Value::Object(data)) = entry.value.get_mut(field)
+        {
+            data.retain(|_, value| !value.is_null());
+        }
         for (key, value) in live[field].as_object().into_iter().flatten() {
             let is_in_file =
                 ["data", "binaryData", "stringData"].iter().any(|field| file[field].get(key).is_some());
@@ -134,6 +140,7 @@ mod tests {
         assert_eq!(after["data"], json!({"a": "b", "theirs": "1"}));
         assert_eq!(after["metadata"]["annotations"]["freshen.dev/ignore"], Value::Null);
         assert_eq!(after["metadata"]["annotations"]["note"], "x");
+        assert_eq!(applied("data: {a: b, theirs: null}", &live)["data"], json!({"a": "b"}));
     }
 
     #[test]
