@@ -4,7 +4,7 @@
 #
 #   scripts/image-offline.sh IMAGE APP_IMAGE
 #
-# Needs rustup, buildah and a static busybox.
+# Needs buildah and a static busybox.
 set -euo pipefail
 
 image=${1:?usage: scripts/image-offline.sh IMAGE APP_IMAGE} app_image=${2:?name the second image}

@@ -35,7 +35,10 @@ jobs:
         with: {persist-credentials: false}
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
       - if: runner.os == 'Linux'
-        run: scripts/static.sh .
+        run: |
+          sudo apt-get update && sudo apt-get install --yes musl-tools
+          scripts/portable.sh .
+          ./freshen --version
       - if: runner.os == 'macOS'
         env:
           TARGET: ${{ matrix.target }}
