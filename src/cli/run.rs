@@ -135,7 +135,7 @@ impl Args {
     fn options(&self, known_kinds: Kinds) -> Result<Options, String> {
         let scope = self.scope()?;
         Ok(Options {
-            reach: WatchScope {
+            watch_scope: WatchScope {
                 namespaces: self.watched_namespaces()?,
                 sources: SourceKind::TRACKED.into_iter().filter(|kind| scope.covers(*kind)).collect(),
                 kinds: self.watched_kinds(known_kinds)?,

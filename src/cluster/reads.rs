@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::{Cluster, Collection, Error, allowed};
 use crate::{
     model::{
-        Annotations, DrainConstraints, Object, Pdb, Pod, ResourceVersion, SourceBody, SourceId, WorkloadId,
-        annotation, items, kinds, text,
+        Annotations, DrainConstraints, Object, Pdb, Pod, ResourceVersion, SourceBody, SourceId, SourceKind,
+        WorkloadId, annotation, items, kinds, text,
     },
     state::{Record, Workload, record::Stored},
 };
@@ -102,6 +102,20 @@ impl Cluster {
         };
         self.list(&all.within(namespace), None, collect).await?;
         Ok(Autoscaled(targets))
+    }
+
+    /// Whether the resourceVersions of the workload, its pods and its sources can be compared. A caller who
+    /// may not list them all cannot tell, and gets `false`.
+    pub async fn shares_etcd_with_sources(
+        &self,
+        workload: &Workload,
+        kinds: &[SourceKind],
+    ) -> Result<bool, Error> {
+        let sources =
+            kinds.iter().filter(|kind| SourceKind::ALL.contains(kind)).map(|kind| Collection::sources(*kind));
+        let all = sources.chain([Collection::pods(), Collection::workloads(workload.id.kind)]);
+        let collections: Vec<_> = all.map(|collection| collection.within(&*workload.id.namespace)).collect();
+        Ok(allowed(self.shares_etcd(&collections).await)?.unwrap_or(false))
     }
 
     /// Returns the metadata of the pods on a node.

@@ -1,130 +1,180 @@
-//! Brings a record in line with what is tracked now. A change in what is tracked is no change: the
-//! pods are taken to have whatever a key held when it began to count.
+//! Brings a record in line with what is tracked now.
+//!
+//! A change in what is tracked restarts nothing. When a key begins to count, the pods are taken to have
+//! the value that it had at that moment. That value is the key's baseline.
 
 use super::{Facts, Need, Snapshot, Source};
 use crate::{
-    model::{Digest, KeyFilter, SourceRef},
-    state::{
-        Record,
-        record::{Entries, Entry, MAX_PARKED, Values},
-    },
+    model::{Digest, Digests, KeyFilter, ResourceVersion, SourceRef},
+    state::{Record, SourceEntries, SourceEntry, Values, record::MAX_PARKED},
 };
 
-pub fn align(facts: &Facts, record: &mut Record) -> Result<(), Need> {
+pub fn align(facts: &Facts, mut record: Record) -> Result<Record, Need> {
     let patterns = facts.policy.patterns();
     let same_patterns = facts.memory.record.is_some() && record.patterns == patterns;
     let references = Some(facts.workload.references.digest());
-    let redeployed = record.references.is_some() && record.references != references;
-    let mut sources = Entries::new();
+    let references_changed = record.references.is_some() && record.references != references;
+    let deployed_unseen = references_changed && facts.memory.tracked_at.is_none();
+
+    let mut entries = SourceEntries::with_capacity(facts.sources.len());
     for (name, source) in &facts.sources {
-        let appeared = same_patterns && source.reference.is_none() && facts.policy.matches_pattern(name);
-        let unknown = if appeared {
-            Entry { values: Values::of(None, &KeyFilter::ALL), ..Entry::NOTHING }
-        } else {
-            Entry::NOTHING
+        let mut entry = match record.sources.get(name) {
+            Some(entry) => entry.clone(),
+            // An unchanged pattern has a new match, so the source was just created. That is a change.
+            None if same_patterns && source.reference.is_none() && facts.policy.matches_pattern(name) => {
+                SourceEntry::new(ResourceVersion(0), Values::of(None, &KeyFilter::ALL))
+            }
+            None => SourceEntry::without_keys(),
         };
-        let mut entry = record.sources.get(name).cloned().unwrap_or(unknown);
-        if record.parked.contains_key(name) && !covers(&entry, &source.view) {
-            entry = record.parked.remove(name).unwrap_or(entry);
+        // A deploy that dropped the source was undone, and the old pods still have the parked values.
+        if !tracks_all_of(&entry, &source.filter)
+            && let Some(parked) = record.parked.remove(name)
+        {
+            entry = parked;
         }
-        if source.confirmed < entry.version {
-            return Err(Need::Source(name.clone(), entry.version));
-        }
-        let unwatched = entry.awaited || redeployed && facts.memory.tracked_at.is_none();
-        sources.insert(name.clone(), fit(facts, name, source, expand(source, entry), unwatched)?);
+        let entry = expand_sum(source, entry);
+        entries.insert(name.clone(), fit_to_filter(facts, name, source, entry, deployed_unseen)?);
     }
-    // Without an entry, a source that stops being ignored would look as if it had just appeared.
-    let ignored = facts.ignored.iter().filter(|name| facts.policy.matches_pattern(name));
-    sources.extend(ignored.map(|name| (name.clone(), Entry::NOTHING)));
-    let before = std::mem::replace(&mut record.sources, sources);
+    // Without an entry, a source that stops being ignored would look as if it had just been created.
+    for name in facts.ignored.iter().filter(|name| facts.policy.matches_pattern(name)) {
+        entries.insert(name.clone(), SourceEntry::without_keys());
+    }
+
+    let previous_entries = std::mem::replace(&mut record.sources, entries);
     if facts.workload.rollout.is_replaced() {
         record.parked.clear();
-    } else if redeployed {
-        park(record, before);
+    } else if references_changed {
+        park(&mut record, previous_entries);
     }
-    (record.patterns, record.references, record.scope) = (patterns, references, facts.policy.scope.clone());
-    Ok(())
+    record.patterns = patterns;
+    record.references = references;
+    record.scope = facts.policy.scope.clone();
+    Ok(record)
 }
 
-/// Keeps what a deploy has stopped reading until its old pods are gone: it may yet be undone.
-fn park(record: &mut Record, before: Entries) {
-    for (name, entry) in before {
-        let now = record.sources.get(&name);
-        let narrowed = match &entry.values {
-            Values::Keys { view, .. } => now.is_none_or(|now| !covers(now, view)),
-            Values::Sum { .. } => now.is_none(),
+/// Keeps what a deploy has stopped reading until its old pods are gone, since the deploy may yet be undone.
+fn park(record: &mut Record, previous_entries: SourceEntries) {
+    for (name, previous) in previous_entries {
+        let is_still_tracked = match (record.sources.get(&name), &previous.values) {
+            (None, _) => false,
+            (Some(current), Values::Keys { filter, .. }) => tracks_all_of(current, filter),
+            (Some(_), Values::Sum(_)) => true,
         };
-        if narrowed && record.parked.len() < MAX_PARKED {
-            record.parked.entry(name).or_insert(entry);
+        if !is_still_tracked && record.parked.len() < MAX_PARKED {
+            record.parked.entry(name).or_insert(previous);
         }
     }
 }
 
-fn covers(entry: &Entry, wanted: &KeyFilter) -> bool {
-    !matches!(&entry.values, Values::Keys { view, .. } if view.intersect(wanted) != *wanted)
-}
-
-/// Gets back the digests behind a sum, if the source is known to have had those values.
-fn expand(source: &Source, entry: Entry) -> Entry {
-    let Values::Sum { sum } = entry.values else { return entry };
-    let gives_sum = |snapshot: &&Snapshot| match &snapshot.data {
-        None => sum == Digest::sum::<&str>([]),
-        Some(data) => data.keyings().any(|digests| {
-            sum == Digest::sum(
-                digests.iter().filter(|(key, _)| source.view.covers(key)).map(|(key, digest)| (key, *digest)),
-            )
-        }),
-    };
-    match source.history.iter().find(gives_sum) {
-        Some(snapshot) => Entry { values: Values::of(snapshot.data.as_ref(), &source.view), ..entry },
-        None => entry,
+fn tracks_all_of(entry: &SourceEntry, wanted: &KeyFilter) -> bool {
+    match &entry.values {
+        Values::Keys { filter, .. } => filter.includes(wanted),
+        Values::Sum(_) => true,
     }
 }
 
-/// Drops the keys that no longer count, and takes a baseline for those that have begun to. If
-/// pods began to read those `unwatched`, the source may have moved on since.
-fn fit(
+/// Gets back the digest of each key from a sum, if the source is known to have had those values.
+fn expand_sum(source: &Source, entry: SourceEntry) -> SourceEntry {
+    let Values::Sum(sum) = entry.values else { return entry };
+    // A workload that gains an unmounted volume's keys has summed only the others so far.
+    for filter in std::iter::once(&source.filter).chain(&source.filter_without_sidecars) {
+        let has_sum = |snapshot: &&Snapshot| match &snapshot.data {
+            Some(data) => data.under_each_uid().any(|digests| digests.sum(filter) == sum),
+            None => sum == Digest::sum::<&str>([]),
+        };
+        if let Some(snapshot) = source.history.iter().find(has_sum) {
+            return SourceEntry { values: Values::of(snapshot.data.as_ref(), filter), ..entry };
+        }
+    }
+    entry
+}
+
+/// Drops the keys that no longer count, and takes a baseline for those that have begun to.
+fn fit_to_filter(
     facts: &Facts,
     name: &SourceRef,
     source: &Source,
-    entry: Entry,
-    unwatched: bool,
-) -> Result<Entry, Need> {
-    let Values::Keys { view: recorded, keys } = &entry.values else { return Ok(entry) };
-    let mut keys = keys.clone();
-    keys.retain(|key, _| source.view.covers(key));
-    let kept = recorded.intersect(&source.view);
-    let mut version = entry.version;
-    if kept != source.view {
-        let start = match first_values(facts, source, &entry) {
-            Some(start) if unwatched && start.unseen && may_have_moved_on(facts, name, source, start)? => {
-                None
-            }
-            Some(start) => Some(start),
-            None if entry.awaited || keeps_pods_waiting(facts, name, source)? => {
-                let version = if entry.awaited { version } else { version.max(source.latest.version) };
-                return Ok(Entry { version, values: Values::Keys { view: kept, keys }, awaited: true });
-            }
-            None => Some(source.latest),
-        };
-        let found = start
-            .and_then(|start| start.data.as_ref())
-            .into_iter()
-            .flat_map(|data| data.within(&source.view));
-        keys.extend(found.filter(|(key, _)| !kept.covers(key)).map(|(key, digest)| (key.clone(), digest)));
-        version = start.map_or(version, |start| version.max(start.version));
+    entry: SourceEntry,
+    deployed_unseen: bool,
+) -> Result<SourceEntry, Need> {
+    let Values::Keys { filter: recorded, digests } = &entry.values else { return Ok(entry) };
+    let kept = recorded.intersect(&source.filter);
+    if kept == source.filter {
+        return Ok(SourceEntry::new(entry.version, Values::Keys { filter: kept, digests: digests.clone() }));
     }
-    Ok(Entry::new(version, Values::Keys { view: source.view.clone(), keys }))
+
+    let snapshot = match find_baseline(facts, name, source, &entry, deployed_unseen)? {
+        Baseline::Known(snapshot) => Some(snapshot),
+        // With no digests for the new keys, they all count as changed, and the workload restarts.
+        Baseline::Unknown => None,
+        Baseline::Awaited => {
+            let version =
+                if entry.awaited { entry.version } else { entry.version.max(source.latest.version) };
+            let values = Values::Keys { filter: kept, digests: digests.clone() };
+            return Ok(SourceEntry { version, values, awaited: true });
+        }
+    };
+    let version = snapshot.map_or(entry.version, |snapshot| entry.version.max(snapshot.version));
+    let data = snapshot.and_then(|snapshot| snapshot.data.as_ref());
+    if kept == KeyFilter::NONE {
+        return Ok(SourceEntry::new(version, Values::of(data, &source.filter)));
+    }
+    let added =
+        data.into_iter().flat_map(|data| data.within(&source.filter)).filter(|(key, _)| !kept.covers(key));
+    let merged: Digests =
+        digests.within(&kept).chain(added).map(|(key, digest)| (key.clone(), digest)).collect();
+    Ok(SourceEntry::new(version, Values::Keys { filter: source.filter.clone(), digests: merged.into() }))
 }
 
-/// The values on which the pods started, for keys that the record does not cover.
-fn first_values<'a>(facts: &Facts, source: &Source<'a>, entry: &Entry) -> Option<&'a Snapshot> {
-    let mut usable = source.history.iter().filter(|snapshot| !source.blocks(snapshot));
+enum Baseline<'a> {
+    /// The pods started on these values.
+    Known(&'a Snapshot),
+    /// The source was written after a pod started, and no one saw the values from before that.
+    Unknown,
+    /// Something required is missing, so no pod has read the source yet.
+    Awaited,
+}
+
+fn find_baseline<'a>(
+    facts: &Facts,
+    name: &SourceRef,
+    source: &Source<'a>,
+    entry: &SourceEntry,
+    deployed_unseen: bool,
+) -> Result<Baseline<'a>, Need> {
+    let usable: Vec<_> = source.history.iter().filter(|snapshot| !source.blocks(snapshot)).collect();
+    let Some(&newest) = usable.last() else {
+        if entry.awaited || keeps_pods_waiting(facts, name, source)? {
+            return Ok(Baseline::Awaited);
+        }
+        return Ok(Baseline::Known(source.latest));
+    };
+
+    // The pods were waiting for the source, so they started on its first usable values.
     if entry.awaited {
-        return usable.find(|snapshot| snapshot.version > entry.version);
+        return match usable.iter().find(|snapshot| snapshot.version > entry.version) {
+            Some(first) if first.unseen => check_against_pods(facts, name, source, first),
+            Some(first) => Ok(Baseline::Known(first)),
+            None => Ok(Baseline::Awaited),
+        };
     }
-    let by_then = |snapshot: &&Snapshot| facts.memory.tracked_at.is_none_or(|at| snapshot.version <= at);
-    usable.clone().rfind(by_then).or_else(|| usable.next())
+
+    // The source seems to have been edited since the workload began to track it. The baseline is then
+    // from before the edit, provided that the two resourceVersions can be compared at all.
+    if let Some(tracked_at) = facts.memory.tracked_at
+        && newest.version > tracked_at
+    {
+        if !facts.shares_etcd()? {
+            return check_against_pods(facts, name, source, newest);
+        }
+        let by_then = usable.iter().rfind(|snapshot| snapshot.version <= tracked_at);
+        return Ok(Baseline::Known(by_then.or(usable.first()).unwrap_or(&newest)));
+    }
+
+    if deployed_unseen && newest.unseen {
+        return check_against_pods(facts, name, source, newest);
+    }
+    Ok(Baseline::Known(newest))
 }
 
 /// Whether what is missing has kept every pod from reading the source at all.
@@ -135,21 +185,31 @@ fn keeps_pods_waiting(facts: &Facts, name: &SourceRef, source: &Source) -> Resul
     if facts.workload.rollout.total == 0 {
         return Ok(true);
     }
+    // A pod that runs although the source would block it started before the source went missing.
     let data = source.latest.data.as_ref();
-    let mut running = facts.pods()?.filter(|pod| pod.has_started() && pod.starts.len() >= pod.containers);
-    Ok(!running.any(|pod| pod.references.get(name).is_some_and(|reference| reference.is_blocked_by(data))))
+    let started_earlier = facts.pods()?.into_iter().any(|pod| {
+        let all_containers_started = pod.has_started() && pod.starts.len() >= pod.containers;
+        all_containers_started
+            && pod.references.get(name).is_some_and(|reference| reference.is_blocked_by(data))
+    });
+    Ok(!started_earlier)
 }
 
-/// Whether a source may have been written after a pod started on it.
-fn may_have_moved_on(
+/// `snapshot` is the baseline, unless it was written after one of the pods started.
+fn check_against_pods<'a>(
     facts: &Facts,
     name: &SourceRef,
     source: &Source,
-    found: &Snapshot,
-) -> Result<bool, Need> {
-    let mut readers =
-        facts.pods()?.filter(|pod| pod.has_started() && pod.references.get(name) == source.reference);
-    Ok(readers.any(|pod| {
-        pod.version < found.version || pod.starts.iter().any(|start| found.written > Some(*start))
-    }))
+    snapshot: &'a Snapshot,
+) -> Result<Baseline<'a>, Need> {
+    for pod in facts.pods()? {
+        if !pod.has_started() || pod.references.get(name) != source.reference {
+            continue;
+        }
+        let earlier_by_time = pod.starts.iter().any(|start| snapshot.written > Some(*start));
+        if earlier_by_time || (pod.version < snapshot.version && facts.shares_etcd()?) {
+            return Ok(Baseline::Unknown);
+        }
+    }
+    Ok(Baseline::Known(snapshot))
 }

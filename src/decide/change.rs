@@ -1,64 +1,95 @@
-//! How the sources have moved away from a record.
+//! Finds how the sources have drifted from the record.
 
 use std::{fmt, time::Duration};
 
 use super::{Burst, Facts, Need, Snapshot, Source};
 use crate::{
-    model::{Digest, Pod, ResourceVersion, SourceRef, Time, join_truncated},
+    model::{Digest, KeyFilter, ResourceVersion, SourceRef, Time, join_truncated, truncate},
     state::{
-        Record,
-        record::{Entries, Entry, FirstObserved, Pending, Values},
+        Record, SourceEntries, SourceEntry, Values,
+        record::{FirstObserved, OldPods, PendingChange},
     },
 };
 
-/// Pods report their starts in whole seconds, by another clock, and a little late.
-const SLACK: Duration = Duration::from_secs(2);
-/// A source that never goes quiet lands after this many quiet times.
-const PATIENCE: u32 = 10;
+/// A kubelet reports a container's start a little late, and in whole seconds.
+pub const KUBELET_LAG: Duration = Duration::from_secs(2);
+/// A source that is edited without pause still lands, after this many times the debounce time.
+const MAX_DEBOUNCE_FACTOR: u32 = 10;
+/// Messages begin with the change and end with the cause, so the change must leave room for the cause.
+const MAX_DESCRIPTION_BYTES: usize = 400;
 
-/// One source that differs from its entry, or did for a while.
+/// One source that differs from the record, or did for a while.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Drift {
     pub source: SourceRef,
-    /// None if it is back at the recorded values; empty if it is not known which keys differ.
+    /// The keys that differ. `None` if the source is back at the recorded values, and empty if the
+    /// record has only a sum, which cannot tell.
     pub keys: Option<Vec<String>>,
-    pub onset: FirstObserved,
-    /// When it took its current values.
+    /// The first edit that a pod could have started on.
+    pub first: FirstObserved,
+    /// The edit that gave the source its current values.
     pub last: FirstObserved,
-    /// Up to this version, it is known to have had the recorded values.
-    unchanged_until: ResourceVersion,
-    gone: bool,
+    /// Up to this resourceVersion, the source is known to have had the recorded values.
+    pub unchanged_until: ResourceVersion,
+    deleted: bool,
 }
 
 impl Drift {
-    fn find(name: &SourceRef, source: &Source, entry: &Entry, pending: Option<&Pending>) -> Option<Drift> {
-        let readable = || source.history.iter().filter(|snapshot| source.is_readable(snapshot));
-        let latest = readable().next_back()?;
+    fn find(
+        name: &SourceRef,
+        source: &Source,
+        entry: &SourceEntry,
+        pending: Option<&PendingChange>,
+    ) -> Option<Drift> {
+        let latest = source.readable_history().next_back()?;
         let data = latest.data.as_ref();
         if data.is_some_and(|data| data.tentative) {
             return None;
         }
-        let keys = entry.values.differences(data);
-        let first = readable().find(|snapshot| {
-            snapshot.version > entry.version && entry.values.differences(snapshot.data.as_ref()).is_some()
-        });
-        let noted = pending.filter(|pending| pending.sources.contains(name)).map(|pending| pending.onset);
-        let onset = noted.or(first.or(keys.as_ref().map(|_| latest)).map(Snapshot::onset))?;
-        let is_current = |snapshot: &&Snapshot| {
-            Values::of(snapshot.data.as_ref(), &source.view).differences(data).is_none()
+        let differs = |snapshot: &Snapshot| entry.values.differ_from(snapshot.data.as_ref());
+        let differs_now = differs(latest);
+
+        // The record remembers the first edit for longer than the history does, and across a failover.
+        let first = if let Some(pending) = pending.filter(|pending| pending.sources.contains(name)) {
+            pending.first_edit
+        } else if let Some(edit) =
+            source.readable_history().find(|edit| edit.version > entry.version && differs(edit))
+        {
+            edit.as_edit()
+        } else if differs_now {
+            latest.as_edit()
+        } else {
+            return None;
         };
-        let last = readable().rev().take_while(is_current).last().unwrap_or(latest).onset();
-        let unchanged_until = if onset.unseen { entry.version.min(onset.version) } else { onset.version };
-        Some(Drift { source: name.clone(), keys, onset, last, unchanged_until, gone: data.is_none() })
+
+        // Later edits may have touched only keys that this workload does not see.
+        let has_current_values =
+            |snapshot: &&Snapshot| !Values::of(snapshot.data.as_ref(), &source.filter).differ_from(data);
+        let last = source.readable_history().rev().take_while(has_current_values).last().unwrap_or(latest);
+        Some(Drift {
+            source: name.clone(),
+            keys: differs_now.then(|| entry.values.changed_keys(data)),
+            first,
+            last: last.as_edit(),
+            unchanged_until: if first.unseen { entry.version.min(first.version) } else { first.version },
+            deleted: data.is_none(),
+        })
     }
 
-    /// Whether a pod may have read the source between its change and its return.
-    fn reached(&self, pod: &Pod) -> bool {
-        let meanwhile =
-            |at: &Time| (self.onset.unseen || *at + SLACK >= self.onset.at) && *at <= self.last.at + SLACK;
-        pod.node.is_some()
-            && pod.version > self.unchanged_until
-            && pod.starts.iter().chain([&pod.created]).any(meanwhile)
+    /// Whether any container can see the drift. For a volume that the template declares and does not
+    /// mount, only the running pods show whether an injected sidecar mounts it.
+    fn is_visible(&self, facts: &Facts, source: &Source) -> Result<bool, Need> {
+        let Some(without_sidecars) = &source.filter_without_sidecars else { return Ok(true) };
+        let passes = |filter: &KeyFilter| match self.keys.as_deref() {
+            Some([]) | None => *filter != KeyFilter::NONE,
+            Some(keys) => keys.iter().any(|key| filter.covers(key)),
+        };
+        if passes(without_sidecars) {
+            return Ok(true);
+        }
+        let pods = facts.pods()?;
+        let mut references = pods.iter().filter_map(|pod| pod.references.get(&self.source));
+        Ok(references.any(|reference| passes(&reference.view())))
     }
 }
 
@@ -66,7 +97,7 @@ impl fmt::Display for Drift {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.keys {
             None => write!(f, "{} (changed and changed back)", self.source),
-            Some(_) if self.gone => write!(f, "{} (deleted)", self.source),
+            Some(_) if self.deleted => write!(f, "{} (deleted)", self.source),
             Some(keys) if keys.is_empty() => write!(f, "{}", self.source),
             Some(keys) => write!(f, "{} ({})", self.source, join_truncated(keys)),
         }
@@ -77,88 +108,88 @@ impl fmt::Display for Drift {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Change {
     pub drifts: Vec<Drift>,
-    pub onset: FirstObserved,
+    /// No edit that is part of the change came before this.
+    pub first: FirstObserved,
+    /// Identifies the values that the change leads to.
     pub digest: Digest,
 }
 
 impl Change {
-    /// Finds what has drifted, and moves the other entries up to their sources' latest versions.
-    pub fn find(facts: &Facts, record: &mut Record) -> Option<Change> {
+    /// Returns the change, if any, and the record with all other sources moved up to their latest versions.
+    pub fn find(facts: &Facts, mut record: Record) -> Result<(Option<Change>, Record), Need> {
         let mut drifts = Vec::new();
-        for (name, entry) in &mut record.sources {
+        for (name, entry) in record.sources.iter_mut() {
             let Some(source) = facts.sources.get(name) else { continue };
-            match Drift::find(name, source, entry, record.pending.as_ref()) {
-                Some(drift) => drifts.push(drift),
-                None if source.blocks(source.latest) => {}
-                None => *entry = latest(source, entry),
+            match Drift::find(name, source, entry, record.pending.as_deref()) {
+                Some(drift) if drift.is_visible(facts, source)? => drifts.push(drift),
+                // The entry keeps the last good values, to compare them with the source when it returns.
+                _ if source.blocks(source.latest) => {}
+                _ => *entry = latest_entry(source, entry),
             }
         }
-        let onset = drifts.iter().map(|drift| drift.onset).min_by_key(|onset| onset.version)?;
-        let unseen = drifts.iter().any(|drift| drift.onset.unseen);
-        let at = drifts.iter().map(|drift| drift.onset.at).min()?;
-        Some(Change {
-            drifts,
-            onset: FirstObserved { unseen, at, ..onset },
-            digest: digest(facts, &record.sources),
-        })
+        let first = drifts.iter().map(|drift| drift.first).reduce(earliest_of);
+        let change =
+            first.map(|first| Change { drifts, first, digest: digest_of_drift(facts, &record.sources) });
+        Ok((change, record))
     }
 
-    /// The last edit that is part of it.
+    /// The last edit that is part of the change.
     pub fn last(&self) -> FirstObserved {
-        self.drifts.iter().map(|drift| drift.last).max_by_key(|last| last.version).unwrap_or(self.onset)
+        self.drifts.iter().map(|drift| drift.last).max_by_key(|last| last.version).unwrap_or(self.first)
     }
 
-    pub fn pending(&self, before: Option<Pending>) -> Pending {
-        // A pod may have started on other values in between, even if the digest is the same again.
-        let edited_since = |version: ResourceVersion| {
-            self.drifts.iter().any(|drift| !drift.last.unseen && drift.last.version > version)
-        };
-        let earlier = before.and_then(|pending| pending.earlier);
-        Pending {
-            change: self.digest,
-            onset: self.onset,
-            sources: self.drifts.iter().map(|drift| drift.source.clone()).collect(),
-            earlier: earlier
-                .filter(|earlier| earlier.change == self.digest && !edited_since(earlier.version)),
-        }
-    }
-
-    pub fn burst(&self, facts: &Facts) -> Burst {
-        let last = self.drifts.iter().map(|drift| drift.last.at).max().unwrap_or(self.onset.at);
-        let running =
-            facts.memory.burst.filter(|burst| last <= burst.last || last < burst.last + facts.settle());
-        Burst { start: running.map_or(last, |burst| burst.start), last }
-    }
-
-    /// When the quiet time is over.
-    pub fn settles_at(&self, facts: &Facts) -> Time {
-        let Burst { start, last } = self.burst(facts);
-        let quiet =
-            (last + facts.settle()).min(start + facts.settle() * PATIENCE).max(self.onset.at + facts.delay());
-        if self.is_undone() { quiet.max(last + SLACK) } else { quiet }
+    pub fn includes(&self, source: &SourceRef) -> bool {
+        self.drifts.iter().any(|drift| drift.source == *source)
     }
 
     /// Whether every source is back at its recorded values.
-    pub fn is_undone(&self) -> bool {
+    pub fn is_reverted(&self) -> bool {
         self.drifts.iter().all(|drift| drift.keys.is_none())
     }
 
-    /// Whether it was undone before any pod or container started on it.
-    pub fn left_no_trace(&self, facts: &Facts) -> Result<bool, Need> {
-        if !self.is_undone() {
-            return Ok(false);
+    /// The old pods that the record already has for this change, unless they have to be counted again.
+    pub fn counted_old_pods(&self, record: &Record) -> Option<OldPods> {
+        let old_pods = record.pending.as_ref()?.old_pods.as_ref()?;
+        // After edits from b to c and back to b the digest is the same, but a pod may have started on c.
+        let edited_since =
+            self.drifts.iter().any(|drift| !drift.last.unseen && drift.last.version > old_pods.version);
+        if old_pods.change != self.digest || edited_since {
+            return None;
         }
-        let mut pods = facts.pods_since(self.burst(facts).last + SLACK)?;
-        Ok(!pods.any(|pod| self.drifts.iter().any(|drift| drift.reached(pod))))
+        Some(old_pods.clone())
+    }
+
+    pub fn to_pending(&self, old_pods: Option<OldPods>) -> PendingChange {
+        let sources = self.drifts.iter().map(|drift| drift.source.clone()).collect();
+        PendingChange { change: self.digest, first_edit: self.first, sources, old_pods }
+    }
+
+    pub fn burst(&self, facts: &Facts) -> Burst {
+        let last_edit = self.drifts.iter().map(|drift| drift.last.at).max().unwrap_or(self.first.at);
+        if let Some(burst) = facts.memory.burst
+            && (last_edit <= burst.last_edit || last_edit < burst.last_edit + facts.debounce())
+        {
+            return Burst { first_edit: burst.first_edit, last_edit };
+        }
+        Burst { first_edit: last_edit, last_edit }
+    }
+
+    pub fn debounce_ends(&self, facts: &Facts) -> Time {
+        let Burst { first_edit, last_edit } = self.burst(facts);
+        let quiet = last_edit + facts.debounce();
+        let at_the_latest = first_edit + facts.debounce().saturating_mul(MAX_DEBOUNCE_FACTOR);
+        let ends = quiet.min(at_the_latest).max(self.first.at + facts.delay());
+        // A container that started just before the revert needs a moment to show in its pod's status.
+        if self.is_reverted() { ends.max(last_edit + KUBELET_LAG) } else { ends }
     }
 
     /// Records that the pods have the current values.
     pub fn land(&self, facts: &Facts, record: &mut Record) {
         for drift in &self.drifts {
-            if let Some((source, entry)) =
-                facts.sources.get(&drift.source).zip(record.sources.get_mut(&drift.source))
+            if let Some(source) = facts.sources.get(&drift.source)
+                && let Some(entry) = record.sources.get_mut(&drift.source)
             {
-                *entry = latest(source, entry);
+                *entry = latest_entry(source, entry);
             }
         }
         record.pending = None;
@@ -167,22 +198,39 @@ impl Change {
 
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&join_truncated(&self.drifts))
+        let description = join_truncated(&self.drifts);
+        if description.len() <= MAX_DESCRIPTION_BYTES {
+            return f.write_str(&description);
+        }
+        write!(f, "{}… ({} sources in all)", truncate(&description, MAX_DESCRIPTION_BYTES), self.drifts.len())
     }
 }
 
-fn latest(source: &Source, entry: &Entry) -> Entry {
-    Entry::new(
-        source.latest.version.max(entry.version),
-        Values::of(source.latest.data.as_ref(), &source.view),
-    )
+/// A bound that lies before both edits, by every measure.
+fn earliest_of(one: FirstObserved, other: FirstObserved) -> FirstObserved {
+    FirstObserved {
+        version: one.version.min(other.version),
+        at: one.at.min(other.at),
+        unseen: one.unseen || other.unseen,
+        written: one.written.min(other.written),
+    }
 }
 
-/// Names the way from `entries` to the current values: the same whoever computes it, and whenever.
-pub fn digest(facts: &Facts, entries: &Entries) -> Digest {
-    Digest::sum(entries.iter().filter_map(|(name, entry)| {
-        let source = facts.sources.get(name)?;
-        let data = source.history.iter().rfind(|snapshot| source.is_readable(snapshot))?.data.as_ref();
-        entry.values.differences(data).map(|_| (name.to_string(), Values::of(data, &source.view).sum()))
-    }))
+fn latest_entry(source: &Source, entry: &SourceEntry) -> SourceEntry {
+    let version = source.latest.version.max(entry.version);
+    SourceEntry::new(version, Values::of(source.latest.data.as_ref(), &source.filter))
+}
+
+/// Identifies the way from `entries` to the current values. The operator and the commands both compute
+/// it, and approvals name it, so it must stay the same from release to release.
+pub fn digest_of_drift(facts: &Facts, entries: &SourceEntries) -> Digest {
+    let mut drifted = Vec::new();
+    for (name, entry) in entries {
+        let Some(source) = facts.sources.get(name) else { continue };
+        let Some(latest) = source.readable_history().next_back() else { continue };
+        if entry.values.differ_from(latest.data.as_ref()) {
+            drifted.push((name.to_string(), Values::of(latest.data.as_ref(), &source.filter).sum()));
+        }
+    }
+    Digest::sum(drifted)
 }

@@ -2,95 +2,108 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Memory, Role, Rules, ScheduleDecision};
+use super::{Memory, Role, Rules, Scheduler};
 use crate::{
     model::{
-        Data, Digest, DrainConstraints, KeyFilter, Pod, Policy, Problem, Reference, ResourceVersion,
-        SourceId, SourceRef, SourceSettings, Taints, Time,
+        Data, DrainConstraints, KeyFilter, Pod, Policy, Problem, Reference, ResourceVersion, SourceRef,
+        SourceSettings, Taints, Time,
     },
-    state::{Workload, record::FirstObserved},
+    state::{SourceEntry, Workload, record::FirstObserved},
 };
-
-/// What a decision is given beyond the index.
-#[derive(Clone, Copy)]
-pub struct Setting<'a> {
-    pub rules: &'a Rules,
-    pub fleet: &'a Fleet,
-}
-
-/// How the other workloads bear on this one.
-#[derive(Clone, Debug, Default)]
-pub struct Fleet {
-    /// freshen's own Namespace, if it is paused.
-    pub stopped_by: Option<String>,
-    /// Others are waiting for a rollout to end.
-    pub waiting: bool,
-    /// The answer to this workload's claim, and the change that it was for.
-    pub admission: Option<(Digest, ScheduleDecision)>,
-}
-
-pub trait Census {
-    /// Whether that many tracked workloads read the key, or with none any key of the source.
-    fn is_read_by(&self, workloads: usize, source: &SourceId, key: Option<&str>) -> bool;
-}
 
 pub struct Facts<'a> {
     pub workload: &'a Workload,
     pub policy: &'a Policy,
     pub rules: &'a Rules,
-    pub fleet: &'a Fleet,
-    pub census: &'a dyn Census,
+    pub memory: &'a Memory,
+    pub fetched: &'a Fetched,
+    pub operator: OperatorFacts<'a>,
+    pub readers: &'a dyn Readers,
     /// The tracked sources that have been read.
     pub sources: BTreeMap<SourceRef, Source<'a>>,
-    /// Those of which no key counts. They are never read.
+    /// Tracked sources of which no key counts. They are never read.
     pub ignored: Vec<SourceRef>,
-    /// Those that could not be read, with the cause.
+    /// Tracked sources that could not be read, with the cause.
     pub unreadable: Vec<(SourceRef, &'a str)>,
     /// Sources that are not tracked, but that the pods need and that do not exist.
-    pub absent: Vec<SourceRef>,
-    /// Sources that it asks to have watched, in namespaces that are not.
-    pub out_of_reach: Vec<SourceRef>,
-    /// The nodes that are being emptied, if it surges for that and may have a pod on one.
-    pub draining: Option<&'a BTreeMap<String, Taints>>,
-    pub drain_since: Time,
-    pub memory: &'a Memory,
-    pub pods: &'a PodLists,
+    pub untracked_missing: Vec<SourceRef>,
+    /// Sources that the workload asks to watch, in namespaces that freshen does not watch.
+    pub out_of_scope: Vec<SourceRef>,
+    /// Set if the workload surges on drain and may have a pod on a draining node.
+    pub drain: Option<DrainFacts<'a>>,
 }
 
+/// What only the running operator knows. The commands use the default.
+#[derive(Clone, Copy, Default)]
+pub struct OperatorFacts<'a> {
+    /// The name of freshen's own Namespace, if it is paused. That is the stop switch.
+    pub stop_switch: Option<&'a str>,
+    pub scheduler: Option<&'a Scheduler>,
+    /// Why the requests for this workload keep failing, if they do.
+    pub write_error: Option<&'a str>,
+    /// The record is not written in a dry run, nor while another tool keeps removing it.
+    pub keeps_record_in_memory: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct DrainFacts<'a> {
+    pub nodes: &'a BTreeMap<String, Taints>,
+    pub since: Time,
+}
+
+pub trait Readers {
+    /// How each tracked workload of `namespace` has recorded `source`.
+    fn entries<'a>(
+        &'a self,
+        namespace: &'a str,
+        source: &'a SourceRef,
+    ) -> Box<dyn Iterator<Item = &'a SourceEntry> + 'a>;
+}
+
+/// One tracked source.
 pub struct Source<'a> {
-    pub view: KeyFilter,
-    /// None if the pods do not refer to it, and it is only watched.
+    /// The keys that count for this workload.
+    pub filter: KeyFilter,
+    /// Set if the source is in a volume that the template declares and does not mount: the keys that
+    /// count even if no injected sidecar mounts that volume.
+    pub filter_without_sidecars: Option<KeyFilter>,
+    /// `None` if the template's containers do not read the source.
     pub reference: Option<&'a Reference>,
-    /// Its recent values, oldest first, ending in `latest`.
+    /// The source's recent values, oldest first, ending in `latest`.
     pub history: &'a [Snapshot],
     pub latest: &'a Snapshot,
-    /// The history is complete at least up to here.
-    pub confirmed: ResourceVersion,
-    pub marks: SourceSettings,
+    /// The history is complete up to this resourceVersion.
+    pub read_up_to: ResourceVersion,
+    /// The highest resourceVersion for which the source was read again, in answer to [`Need::Source`].
+    pub reread_for: ResourceVersion,
+    pub settings: SourceSettings,
     pub problems: &'a [Problem],
 }
 
-/// A source's values from one version on.
+/// A source's values from one resourceVersion on.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub version: ResourceVersion,
-    /// When freshen learnt of it.
+    /// When freshen learnt of this version.
     pub at: Time,
-    /// It was found rather than seen to happen, so other values may have come before it.
+    /// A list revealed this version, not a watch, so other values may have come before it.
     pub unseen: bool,
-    /// When the object says that it was last written, which is only a hint.
+    /// The latest time in `managedFields`. The write was no earlier, but may have been later, since
+    /// removing a key does not move that time.
     pub written: Option<Time>,
-    /// None while the source does not exist.
+    /// `None` while the source does not exist.
     pub data: Option<Data>,
 }
 
 impl Snapshot {
-    pub fn onset(&self) -> FirstObserved {
-        FirstObserved { version: self.version, at: self.at, unseen: self.unseen }
+    pub fn as_edit(&self) -> FirstObserved {
+        // After a gap in the watch, the time of the last write says nothing about the first.
+        let written = if self.unseen { None } else { self.written };
+        FirstObserved { version: self.version, at: self.at, unseen: self.unseen, written }
     }
 }
 
-impl Source<'_> {
+impl<'a> Source<'a> {
     /// Whether a new pod could not become Ready on these values.
     pub fn blocks(&self, snapshot: &Snapshot) -> bool {
         self.reference.is_some_and(|reference| reference.is_blocked_by(snapshot.data.as_ref()))
@@ -100,57 +113,100 @@ impl Source<'_> {
     pub fn is_readable(&self, snapshot: &Snapshot) -> bool {
         !self.reference.is_some_and(|reference| reference.blocks_every_reader(snapshot.data.as_ref()))
     }
+
+    /// The part of the history on which a container could have started.
+    pub fn readable_history(&self) -> impl DoubleEndedIterator<Item = &'a Snapshot> {
+        self.history.iter().filter(|snapshot| self.is_readable(snapshot))
+    }
 }
 
-/// The workload's pods, as far as a decision has asked for them.
-#[derive(Clone, Debug, Default)]
-pub struct PodLists {
-    /// With the time at which they were asked for.
-    pub current: Option<(Time, Vec<Pod>)>,
-    pub past: Option<(ResourceVersion, Vec<Pod>)>,
-    pub surroundings: Option<DrainConstraints>,
-}
-
-/// What has to be read before a decision can be made.
+/// Something that has to be read from the API server before a decision can be made.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Need {
-    /// The workload's pods, now or as they were at a version.
-    Pods(Option<ResourceVersion>),
-    /// The source again: the record knows of a later version than the watch has delivered.
+    /// The workload's pods as they are now.
+    Pods,
+    /// The workload's pods as they were at a resourceVersion.
+    PodsAsOf(ResourceVersion),
+    /// Whether the resourceVersions of sources, pods and this kind of workload can be compared.
+    SharesEtcd,
+    /// The source once more, because the record names a later version than the watch has delivered.
     Source(SourceRef, ResourceVersion),
-    /// The latest record among a Deployment's ReplicaSets, in case an undo has put an older one back.
+    /// The latest record on a Deployment's ReplicaSets, in case an undo has put an older one back.
     CopiedRecord,
+    /// The PDBs and volume claims of the namespace.
     DrainConstraints,
 }
 
+/// The answers to [`Need`]s. They last for one reconcile.
+#[derive(Clone, Debug, Default)]
+pub struct Fetched {
+    pub pods: Option<Vec<Pod>>,
+    pub past_pods: BTreeMap<ResourceVersion, PastPods>,
+    pub shares_etcd: Option<bool>,
+    pub drain_constraints: Option<DrainConstraints>,
+}
+
+#[derive(Clone, Debug)]
+pub enum PastPods {
+    Listed(Vec<Pod>),
+    /// The API server keeps only about five minutes of history.
+    Compacted,
+}
+
 impl<'a> Facts<'a> {
-    /// The pods that serve or may yet, from a list no older than `since`.
-    pub fn pods_since(&self, since: Time) -> Result<impl Iterator<Item = &'a Pod> + Clone + use<'a>, Need> {
-        let listed = self.pods.current.as_ref().filter(|(asked, _)| *asked >= since);
-        listed.map(|(_, pods)| staying(pods)).ok_or(Need::Pods(None))
+    /// The pods that serve, or may yet.
+    pub fn pods(&self) -> Result<Vec<&'a Pod>, Need> {
+        Ok(not_terminating(self.pods_including_terminating()?))
     }
 
-    pub fn pods(&self) -> Result<impl Iterator<Item = &'a Pod> + Clone + use<'a>, Need> {
-        self.pods_since(Time::default())
+    pub fn pods_including_terminating(&self) -> Result<&'a [Pod], Need> {
+        self.fetched.pods.as_deref().ok_or(Need::Pods)
     }
 
-    pub fn pods_at(
-        &self,
-        version: ResourceVersion,
-    ) -> Result<impl Iterator<Item = &'a Pod> + Clone + use<'a>, Need> {
-        let listed = self.pods.past.as_ref().filter(|(at, _)| *at == version);
-        listed.map(|(_, pods)| staying(pods)).ok_or(Need::Pods(Some(version)))
+    /// The pods as they were at `version`, which may be a source's. `None` if that cannot be known.
+    pub fn pods_as_of(&self, version: ResourceVersion) -> Result<Option<Vec<&'a Pod>>, Need> {
+        if !self.shares_etcd()? {
+            return Ok(None);
+        }
+        match self.fetched.past_pods.get(&version) {
+            Some(PastPods::Listed(pods)) => Ok(Some(not_terminating(pods))),
+            Some(PastPods::Compacted) => Ok(None),
+            None => Err(Need::PodsAsOf(version)),
+        }
     }
 
+    /// Kubernetes orders resourceVersions only within one resource. They are ordered across resources
+    /// too where one etcd stores them all, which `--etcd-servers-overrides` can change.
+    pub fn shares_etcd(&self) -> Result<bool, Need> {
+        self.fetched.shares_etcd.ok_or(Need::SharesEtcd)
+    }
+
+    /// How long the sources must be quiet before a restart. The commands do not wait.
+    pub fn debounce(&self) -> Duration {
+        match self.rules.role {
+            Role::Operator => self.policy.settle.unwrap_or(self.rules.settle),
+            Role::Observer => Duration::ZERO,
+        }
+    }
+
+    /// The least time from the first edit to the restart, which Reloader's `pause-period` asks for.
     pub fn delay(&self) -> Duration {
-        self.policy.delay.filter(|_| self.rules.role == Role::Operator).unwrap_or_default()
+        match self.rules.role {
+            Role::Operator => self.policy.delay.unwrap_or_default(),
+            Role::Observer => Duration::ZERO,
+        }
     }
 
-    pub fn settle(&self) -> Duration {
-        self.policy.settle.filter(|_| self.rules.role == Role::Operator).unwrap_or(self.rules.settle)
+    /// Why restarts are paused, if they are.
+    pub fn pause(&self) -> Option<String> {
+        let place = match self.operator.stop_switch {
+            Some(namespace) => format!("freshen's own Namespace, {namespace}"),
+            None => self.policy.paused?.to_string(),
+        };
+        Some(format!("restarts are paused; remove freshen.dev/paused from {place}"))
     }
 }
 
-fn staying(pods: &[Pod]) -> impl Iterator<Item = &Pod> + Clone {
-    pods.iter().filter(|pod| !pod.terminating)
+fn not_terminating(pods: &[Pod]) -> Vec<&Pod> {
+    pods.iter().filter(|pod| !pod.terminating).collect()
 }

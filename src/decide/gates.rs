@@ -1,150 +1,131 @@
-//! The gates that concern one workload alone. Each gives a status, or lets the change through.
+//! The gates that concern one workload alone. Those that concern several are in [`super::schedule`].
 
-use super::{Change, Facts, Health};
+use super::{Change, Facts, Phase, hold::Hold};
 use crate::{
-    model::{Digest, Reason, Status, Strategy, Time, WindowSetting, show_duration},
+    model::{Digest, PauseReason, RestartMethod, Strategy, Time, WindowSetting},
     state::{CanaryStage, Record},
 };
 
-/// What `freshen approve` writes. It names one change, and is void after any restart.
+/// The value that `freshen approve` writes. It names one change, and is void after any restart.
 pub fn approval(record: &Record, change: &Change) -> String {
-    let last = record.restart.as_ref().map(|restart| restart.at).unwrap_or_default();
-    Digest::of([
-        &record.uid,
-        &change.digest.to_string(),
-        &jiff::Timestamp::from(last).as_millisecond().to_string(),
-    ])
-    .to_string()
+    let last_restart = record.restart.as_ref().map(|restart| restart.at).unwrap_or_default();
+    let milliseconds = jiff::Timestamp::from(last_restart).as_millisecond();
+    Digest::of([&record.uid, &change.digest.to_string(), &milliseconds.to_string()]).to_string()
 }
 
-/// Why restarts are paused, if they are.
-pub fn pause(facts: &Facts) -> Option<String> {
-    let place = match &facts.fleet.stopped_by {
-        Some(own) => format!("freshen's own Namespace, {own}"),
-        None => facts.policy.paused?.to_string(),
-    };
-    Some(format!("restarts are paused; remove freshen.dev/paused from {place}"))
+/// Whether a hold still applies, given whether the change is approved.
+pub fn applies(hold: &Hold, is_approved: bool) -> bool {
+    !(is_approved && hold.reason().yields_to_approval())
 }
 
+#[derive(Clone, Copy)]
 pub struct Gates<'a> {
-    facts: &'a Facts<'a>,
-    change: &'a Change,
-    record: &'a Record,
-    health: &'a Health,
-    now: Time,
-    pub approved: bool,
+    pub facts: &'a Facts<'a>,
+    pub change: &'a Change,
+    pub record: &'a Record,
+    pub phase: &'a Phase,
+    /// The workload blocks a drain, so its restart waits for no window and no restart limit.
+    pub blocks_drain: bool,
+    pub now: Time,
 }
 
-impl<'a> Gates<'a> {
-    pub fn new(
-        facts: &'a Facts,
-        change: &'a Change,
-        record: &'a Record,
-        health: &'a Health,
-        now: Time,
-    ) -> Gates<'a> {
-        let approved =
-            facts.workload.approved.as_ref().is_some_and(|given| *given == approval(record, change));
-        Gates { facts, change, record, health, now, approved }
+impl Gates<'_> {
+    /// The first gate that is closed.
+    pub fn first_hold(&self, method: RestartMethod) -> Option<Hold> {
+        let facts = self.facts;
+        let in_order = [
+            self.paused_rollout(),
+            (method == RestartMethod::EvictOnRequest).then_some(Hold::OnDelete),
+            (!facts.untracked_missing.is_empty())
+                .then(|| Hold::SourceMissing(facts.untracked_missing.clone())),
+            facts.pause().map(Hold::Paused),
+            (facts.policy.strategy == Strategy::Notify).then_some(Hold::Notify),
+            self.window(),
+            self.restart_limit(),
+            self.is_previous_restart_under_way().then_some(Hold::Finishing),
+        ];
+        let is_approved = self.is_approved();
+        in_order.into_iter().flatten().find(|hold| applies(hold, is_approved))
     }
 
-    pub fn first_closed(&self, pressed: bool) -> Option<Status> {
-        (self.paused())
-            .or_else(|| self.notify().filter(|_| !self.approved))
-            .or_else(|| self.window().filter(|_| !self.approved && !pressed && !self.is_repair()))
-            .or_else(|| {
-                self.limit().filter(|_| {
-                    !self.approved && !pressed && !self.is_at(&[CanaryStage::Failed, CanaryStage::Retrying])
-                })
-            })
-            .or_else(|| self.finishing())
+    pub fn is_approved(&self) -> bool {
+        let given = self.facts.workload.approved.as_ref();
+        given.is_some_and(|given| *given == approval(self.record, self.change))
     }
 
+    /// Whether the last restart failed.
     pub fn follows_failure(&self) -> bool {
-        matches!(self.health, Health::Failed(_)) || self.is_at(&[CanaryStage::Failed, CanaryStage::Retrying])
+        matches!(self.phase, Phase::Failed(_)) || self.is_failed_canary()
     }
 
-    /// Whether its last restart failed on a source that has now changed, so that a restart can only help.
+    /// Whether the last restart failed on a source that has now changed again. The edit is probably the
+    /// fix, and the workload is broken anyway, so a repair waits for no window and no canary.
     pub fn is_repair(&self) -> bool {
-        let blamed = |source| {
+        let failed_on = |source| {
             self.record.restart.as_ref().is_some_and(|restart| restart.from.contains_key(source))
-                || self.record.trial.as_ref().is_some_and(|trial| trial.is_open_on(source))
+                || self.record.canary.as_ref().is_some_and(|canary| canary.is_open_on(source))
         };
-        self.follows_failure() && self.change.drifts.iter().any(|drift| blamed(&drift.source))
+        self.follows_failure() && self.change.drifts.iter().any(|drift| failed_on(&drift.source))
     }
 
-    fn is_at(&self, stages: &[CanaryStage]) -> bool {
-        self.record.trial.as_ref().is_some_and(|trial| stages.contains(&trial.stage))
+    fn canary_stage(&self) -> Option<CanaryStage> {
+        self.record.canary.as_ref().map(|canary| canary.stage)
     }
 
-    fn closed(&self, reason: Reason, why: String, until: Option<Time>) -> Option<Status> {
-        Some(Status {
-            until,
-            ..Status::new(reason, format!("{}: {why}", self.change), Some(self.change.onset.at))
-        })
+    fn is_failed_canary(&self) -> bool {
+        matches!(self.canary_stage(), Some(CanaryStage::Failed | CanaryStage::Retrying))
     }
 
-    fn or_approve(&self) -> String {
-        let id = &self.facts.workload.id;
-        format!("freshen approve {id} -n {} lets it through", id.namespace)
+    fn paused_rollout(&self) -> Option<Hold> {
+        match self.facts.workload.rollout.pause? {
+            pause @ (PauseReason::Paused | PauseReason::Pinned) => Some(Hold::RolloutPaused(pause)),
+            // A restart still renews the pods that the partition or the step lets it reach.
+            PauseReason::Partition | PauseReason::Step => None,
+        }
     }
 
-    fn paused(&self) -> Option<Status> {
-        self.closed(Reason::Paused, pause(self.facts)?, None)
-    }
-
-    fn notify(&self) -> Option<Status> {
-        (self.facts.policy.strategy == Strategy::Notify).then_some(())?;
-        self.closed(
-            Reason::Notify,
-            format!("its strategy is notify, so restart it yourself; {}", self.or_approve()),
-            None,
-        )
-    }
-
-    fn window(&self) -> Option<Status> {
+    fn window(&self) -> Option<Hold> {
+        if self.blocks_drain || self.is_repair() {
+            return None;
+        }
         let windows = match &self.facts.policy.window {
-            WindowSetting::Unreadable => {
-                return self.closed(
-                    Reason::BadWindow,
-                    "freshen.dev/window cannot be read, so no window opens; correct it".into(),
-                    None,
-                );
-            }
+            WindowSetting::Unreadable => return Some(Hold::BadWindow),
             WindowSetting::Set(own) => own,
             WindowSetting::Unset => self.facts.rules.window.as_ref()?,
         };
-        let opens = windows.next_open(self.now).filter(|opens| *opens > self.now)?;
-        self.closed(
-            Reason::Window,
-            format!("its window ({windows}) opens at {opens}; {}", self.or_approve()),
-            Some(opens),
-        )
+        let opens = windows.next_open(self.now)?;
+        (opens > self.now).then(|| Hold::Window { windows: windows.to_string(), opens })
     }
 
-    fn limit(&self) -> Option<Status> {
-        let (rate, last) = (self.facts.rules.max_restarts, self.record.restart.as_ref()?);
-        // A correction must get through, and a source that flaps between bad values must not for ever.
-        let count = if self.is_repair() { 2 * rate.count } else { rate.count };
-        let oldest = last.before.iter().chain([&last.at]).nth_back(count.checked_sub(1)?)?;
-        let free = Some(*oldest + rate.period).filter(|free| *free > self.now)?;
-        let period = show_duration(rate.period);
-        let why = format!(
-            "it has restarted {count} times in {period}, and takes the last value at {free}; {}",
-            self.or_approve()
-        );
-        self.closed(Reason::RestartLimit, why, Some(free))
+    fn restart_limit(&self) -> Option<Hold> {
+        // Every other reader waits for a failed canary, so its fix is never held back.
+        if self.blocks_drain || self.is_failed_canary() {
+            return None;
+        }
+        let limit = self.facts.rules.max_restarts;
+        let last = self.record.restart.as_ref()?;
+        // If a rollout failed, the fix is not held back until it has been tried twice as often. A source
+        // that flaps between two bad values is still stopped in the end.
+        let count = if self.is_repair() { 2 * limit.count } else { limit.count };
+        let oldest_that_counts =
+            last.earlier_restarts.iter().chain([&last.at]).nth_back(count.checked_sub(1)?)?;
+        let until = *oldest_that_counts + limit.period;
+        (until > self.now).then_some(Hold::RestartLimit { count, until })
     }
 
-    fn finishing(&self) -> Option<Status> {
-        let busy = match self.health {
-            Health::Rolling => {
-                !self.facts.workload.rollout.never_observed || self.facts.workload.progress.is_some()
+    fn is_previous_restart_under_way(&self) -> bool {
+        let workload = self.facts.workload;
+        match self.phase {
+            // A kind whose controller reports nothing would otherwise be waited for until the timeout.
+            Phase::Applying => !workload.rollout.never_observed || workload.progress.is_some(),
+            // A canary's pods have to stay Ready for a while before its restart counts.
+            Phase::Idle | Phase::Succeeded | Phase::Superseded { failure: None } => {
+                matches!(self.canary_stage(), Some(CanaryStage::Running | CanaryStage::Retrying))
             }
-            Health::Idle => self.is_at(&[CanaryStage::Running, CanaryStage::Retrying]),
-            Health::Braked(_) | Health::Blocked(_) | Health::Failed(_) => false,
-        };
-        busy.then_some(())?;
-        self.closed(Reason::Finishing, "its previous restart is still under way".into(), None)
+            Phase::Paused(_)
+            | Phase::Blocked(_)
+            | Phase::Superseded { failure: Some(_) }
+            | Phase::Failed(_) => false,
+        }
     }
 }

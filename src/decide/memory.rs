@@ -1,72 +1,135 @@
-//! What watching a workload has shown. Losing it can cost time or a restart, but never a change.
+//! What the operator has learnt from watching a workload, beyond the record. A new leader starts without
+//! it, which can cost time or an extra restart, but never loses a change.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use super::phase::Finding;
 use crate::{
-    model::{ResourceVersion, Rollout, Time},
-    state::Record,
+    model::{Digest, Reason, ResourceVersion, Rollout, Time},
+    state::{Record, Workload},
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
-    /// The latest record, which the annotation may have lost or not have been given yet.
+    /// The latest record. The annotation may have lost it to `kubectl replace`, or not have it yet.
     pub record: Option<Arc<Record>>,
-    /// That record is known to be the latest, and not one that an unseen undo put back.
-    pub recalled: bool,
-    pub deploy: Option<Deploy>,
-    /// The version at which it was seen to start tracking something that has no baseline yet.
+    /// `record` is known to be the latest, and not one that an undo put back while no one watched.
+    pub record_is_latest: bool,
+    /// The last time that the template changed, or that a paused rollout was resumed.
+    pub last_rollout: Option<ObservedRollout>,
+    /// The workload's resourceVersion when it began to track something that has no baseline yet.
     pub tracked_at: Option<ResourceVersion>,
-    pub restart: Phase,
-    pub burst: Option<Burst>,
-    /// A decision has been made on it.
-    pub decided: bool,
+    pub restart: RestartProgress,
+    /// This operator has seen the last restart under way, and so is the one to report its success.
+    pub reports_success: bool,
+    /// The last decision found the restart failed, blocked or paused, so it takes no slot.
+    pub restart_has_stopped: bool,
     pub pace: Pace,
-    /// Whether a surge is taking a slot; none until that has been decided.
-    pub surging: Option<bool>,
-    /// The UIDs of the pods that the last surge was for.
-    pub surged: Vec<String>,
-    /// When its pods were last read.
-    pub inspected: Option<Time>,
+    /// When the pods were last read to judge the restart, and what they showed.
+    pub inspected_at: Option<Time>,
+    pub finding: Option<Box<Finding>>,
+    /// For the edit at this version, the pods have shown that only a restart will replace them.
+    pub needs_restart_for: Option<ResourceVersion>,
+    pub burst: Option<Burst>,
+    /// A surge for a drain is under way, and takes one of the `--max-concurrent` slots.
+    pub surging: bool,
+    /// The UIDs of the pods that the last surge was meant to move.
+    pub surged_pods: Box<[String]>,
+    /// `None` until this process has decided on the workload while it is tracked.
+    pub last_status: Option<LastStatus>,
+    /// Hashes of the warnings and the hold that still apply and have been announced.
+    pub announced: Box<[Digest]>,
 }
 
-/// The last time that someone else set a rollout going, at a version between these two.
+impl Memory {
+    pub fn remember_record(&mut self, record: Record, workload: &Workload) {
+        // Sharing the annotation's copy halves what an idle workload costs.
+        self.record = match workload.record.record() {
+            Some(stored) if **stored == record => Some(Arc::clone(stored)),
+            _ => Some(Arc::new(record)),
+        };
+        self.tracked_at = None;
+    }
+
+    /// Notes that a restart by freshen has just begun.
+    pub fn begin_restart(&mut self, now: Time) {
+        self.restart = RestartProgress::Replacing;
+        self.restart_has_stopped = false;
+        self.pace = Pace::starting(now);
+        self.last_rollout = None;
+        self.burst = None;
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
-pub struct Deploy {
-    pub at_least: ResourceVersion,
-    pub at_most: ResourceVersion,
-    pub at: Time,
+pub struct LastStatus {
+    pub reason: Reason,
+    pub since: Option<Time>,
+    pub decided_at: Time,
+}
+
+/// The start of a rollout.
+#[derive(Clone, Copy, Debug)]
+pub struct ObservedRollout {
+    pub started_by: StartedBy,
+    /// The write that started it has a resourceVersion between these two. They differ if a list
+    /// revealed the write.
+    pub earliest: ResourceVersion,
+    pub latest: ResourceVersion,
+    pub seen_at: Time,
+    /// The workload's resourceVersion when the rollout was first seen complete.
     pub completed: Option<ResourceVersion>,
 }
 
-/// How far freshen's last restart has come.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Phase {
-    /// It began unseen, and only the pods can tell it from a later rollout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StartedBy {
+    Freshen,
+    Deploy,
+}
+
+/// How far freshen's last restart has come, as the workload's status has shown it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum RestartProgress {
+    /// The restart began before this process watched. Only the pods can tell it from a later rollout.
     Unknown,
-    /// Pods from before it remain.
+    /// Pods from before the restart remain.
     Replacing,
+    /// The old pods are gone, and not all new ones are available yet.
     Starting,
     #[default]
-    Finished,
+    Over,
 }
 
-/// A run of edits with no quiet time between them.
+impl RestartProgress {
+    pub fn may_have_old_pods(self) -> bool {
+        matches!(self, RestartProgress::Unknown | RestartProgress::Replacing)
+    }
+}
+
+/// A run of edits that are each less than the debounce time apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Burst {
-    pub start: Time,
-    pub last: Time,
+    pub first_edit: Time,
+    pub last_edit: Time,
 }
 
-/// When the present rollout last got further than it had been. A pod that flaps is no progress.
+/// Tracks when the present rollout last got further than it had been. A pod that flaps between Ready
+/// and not Ready is no progress.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pace {
-    /// The most pods updated, old ones gone, and new ones available.
-    best: Option<[i64; 3]>,
-    /// When it last advanced, or else began, was first seen or had no reason to advance.
+    best: Option<Counts>,
+    /// When the rollout last advanced, began, was first seen, or last had no reason to advance.
     pub idle_since: Time,
-    pub advanced: Option<Time>,
+    pub advanced_at: Option<Time>,
     pub complete_since: Option<Time>,
-    resting: bool,
+    at_rest: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Counts {
+    most_updated: u32,
+    fewest_old: u32,
+    most_new_available: u32,
 }
 
 impl Pace {
@@ -74,20 +137,45 @@ impl Pace {
         Pace { idle_since: now, ..Pace::default() }
     }
 
-    pub fn note(&mut self, rollout: &Rollout, now: Time) {
-        self.complete_since = rollout.is_complete().then(|| self.complete_since.unwrap_or(now));
-        if std::mem::replace(&mut self.resting, rollout.is_complete() || rollout.pause.is_some()) {
+    pub fn observe(&mut self, rollout: &Rollout, now: Time) {
+        if rollout.is_complete() {
+            self.complete_since.get_or_insert(now);
+        } else {
+            self.complete_since = None;
+        }
+
+        // Time spent complete, paused, at a step or aborted does not count towards the timeout.
+        if self.at_rest {
             self.idle_since = now;
         }
-        if rollout.observed {
-            let [total, updated, available] =
-                [rollout.total, rollout.updated, rollout.available].map(i64::from);
-            let marks = [updated, updated - total, (available - (total - updated)).max(0)];
-            let best = self.best.get_or_insert(marks);
-            if marks.iter().zip(&*best).any(|(mark, best)| mark > best) {
-                *best = std::array::from_fn(|index| marks[index].max(best[index]));
-                (self.idle_since, self.advanced) = (now, Some(now));
-            }
+        self.at_rest = rollout.is_complete()
+            || rollout.pause.is_some()
+            || rollout.controller_in_charge
+            || rollout.controller_failed;
+
+        if !rollout.observed {
+            return;
         }
+        let old = rollout.total.saturating_sub(rollout.updated);
+        let current = Counts {
+            most_updated: rollout.updated,
+            fewest_old: old,
+            most_new_available: rollout.available.saturating_sub(old),
+        };
+        let before = self.best.unwrap_or(current);
+        let best = Counts {
+            most_updated: before.most_updated.max(current.most_updated),
+            fewest_old: before.fewest_old.min(current.fewest_old),
+            most_new_available: before.most_new_available.max(current.most_new_available),
+        };
+        self.best = Some(best);
+        if best != before {
+            self.idle_since = now;
+            self.advanced_at = Some(now);
+        }
+    }
+
+    pub fn idle_for(&self, now: Time) -> Duration {
+        now.since(self.idle_since)
     }
 }

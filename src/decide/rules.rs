@@ -8,14 +8,14 @@ use crate::model::{MaintenanceWindows, parse_duration};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Operator,
-    /// The command line. It waits for no quiet time, and takes a trial as the record has it.
+    /// The command line. It does not debounce, and takes a canary's state as the record has it.
     Observer,
 }
 
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub role: Role,
-    /// The default quiet time.
+    /// The debounce time, unless a workload sets its own.
     pub settle: Duration,
     pub canary: bool,
     pub surge_on_drain: bool,
@@ -42,7 +42,7 @@ impl Rules {
     }
 }
 
-/// So many in so long.
+/// At most `count` restarts in any `period`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {
     /// 0 for no limit.
@@ -52,20 +52,24 @@ pub struct Rate {
 
 impl Rate {
     pub const UNLIMITED: Rate = Rate { count: 0, period: Duration::ZERO };
-    /// The record keeps a time for each.
-    const MOST: usize = 100;
+    /// The record keeps the time of each restart that counts.
+    const MAX_COUNT: usize = 100;
 }
 
 impl FromStr for Rate {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Rate, String> {
-        let (count, period) =
-            if text == "0" { ("0", "0s") } else { text.split_once('/').unwrap_or_default() };
-        let count = count.trim().parse().ok().filter(|count| *count <= Rate::MOST);
-        let count = count.ok_or_else(|| {
-            format!("expected up to {} restarts in a period, as in 5/10m, or 0 for no limit", Rate::MOST)
-        })?;
-        Ok(Rate { count, period: parse_duration(period)? })
+        if text == "0" {
+            return Ok(Rate::UNLIMITED);
+        }
+        let (count, period) = text.split_once('/').unwrap_or_default();
+        match count.trim().parse() {
+            Ok(count) if count <= Rate::MAX_COUNT => Ok(Rate { count, period: parse_duration(period)? }),
+            _ => Err(format!(
+                "expected up to {} restarts in a period, as in 5/10m, or 0 for no limit",
+                Rate::MAX_COUNT
+            )),
+        }
     }
 }

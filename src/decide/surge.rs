@@ -1,158 +1,180 @@
-//! Moving a workload's pods off a node by restarting it, where its budget would let no eviction through.
+//! Moves a workload's pods off a draining node by restarting it, where its PDB would let no eviction through.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{
-    Facts, Need, RolloutRequest, ScheduleDecision, Verdict,
+    Action, DrainFacts, Facts, Need, RolloutRequest, ScheduleDecision,
+    decision::Notes,
     drain::{DrainedPod, MAX_SURGE_AGE, PodMove, SurgeProgress, blocking_budget, plan_pod_move},
-    gates::pause,
+    lifecycle::Assessment,
 };
 use crate::{
-    model::{Digest, MovedFrom, Pod, Reason, State, Time, WarningReason, join_truncated},
-    state::CanaryKeys,
+    model::{Digest, MovedFrom, Pod, Reason, State, Taints, Time, WarningReason, join_truncated},
+    state::{CanaryKeys, CanaryState},
 };
-
-/// A workload that stands in the way of a drain, and that a restart would get out of it.
-pub struct Wanted {
-    nodes: BTreeSet<String>,
-    pods: Vec<String>,
-    uids: Vec<String>,
-}
-
-impl Wanted {
-    fn refuse(&self, why: &str, verdict: &mut Verdict) {
-        let message = format!(
-            "pod {} stays on {}, and its budget allows no eviction: {why}",
-            join_truncated(&self.pods),
-            join_truncated(&self.nodes)
-        );
-        verdict.warnings.push(WarningReason::CannotSurge.with(message));
-    }
-}
-
-pub fn assess(facts: &Facts, verdict: &mut Verdict, now: Time) -> Result<Option<Wanted>, Need> {
-    let (workload, rollout) = (facts.workload, facts.workload.rollout);
-    let surging =
-        workload.moved_from.as_ref().is_some_and(|left| left.is_recent(now)) && !rollout.is_replaced();
-    verdict.surging = Some(surging);
-    let Some(draining) = facts.draining.filter(|_| !workload.deleting && workload.is_evicted_by_drain())
-    else {
-        workload
-            .moved_from
-            .iter()
-            .filter(|_| surging)
-            .for_each(|left| verdict.wake_by(left.at + MAX_SURGE_AGE));
-        return Ok(None);
-    };
-    let on_draining = |pod: &'_ Pod| pod.node.as_ref().and_then(|node| draining.get(node)).copied();
-    let staying: Vec<_> = facts.pods()?.filter_map(|pod| Some((pod, on_draining(pod)?))).collect();
-    verdict.has_left = staying.is_empty();
-    if staying.is_empty() {
-        return Ok(None);
-    }
-    // Neither budgets nor pods are watched, and a node may stay cordoned for weeks.
-    verdict.wake_by(now + (now.since(facts.drain_since) / 4).clamp(Duration::from_secs(2), MAX_SURGE_AGE));
-    let around = facts.pods.surroundings.as_ref().ok_or(Need::DrainConstraints)?;
-    let blocked: Vec<_> =
-        staying.into_iter().filter(|(pod, _)| surging || blocking_budget(pod, around).is_some()).collect();
-    let wanted = Wanted {
-        nodes: blocked.iter().filter_map(|(pod, _)| pod.node.clone()).collect(),
-        pods: blocked.iter().map(|(pod, _)| pod.name.clone()).collect(),
-        uids: blocked.iter().map(|(pod, _)| pod.uid.clone()).collect(),
-    };
-    if blocked.is_empty() {
-        return Ok(None);
-    }
-
-    let surge = if surging {
-        SurgeProgress::of_running(workload, facts.pods()?, now)
-    } else if wanted.uids.iter().all(|uid| facts.memory.surged.contains(uid)) {
-        SurgeProgress::Undone
-    } else {
-        SurgeProgress::NotStarted
-    };
-    if matches!(surge, SurgeProgress::Stalled(_)) {
-        verdict.surging = Some(false);
-    }
-    let mut successor_risk = None;
-    if !facts.absent.is_empty() {
-        let absent = join_truncated(&facts.absent);
-        successor_risk = Some(format!("{absent} does not exist, so new pods could not start"));
-    }
-    for (pod, taints) in blocked {
-        let drained = DrainedPod {
-            pod,
-            workload: Some(workload),
-            taints,
-            constraints: around,
-            successor_risk: successor_risk.as_deref(),
-            surge: surge.clone(),
-        };
-        match plan_pod_move(&drained) {
-            PodMove::Surge => {}
-            PodMove::Evict | PodMove::AwaitRollout => return Ok(None),
-            PodMove::CannotSurge(why) | PodMove::Keep(why) => {
-                wanted.refuse(&why, verdict);
-                return Ok(None);
-            }
-        }
-    }
-    // An unhealthy pod would stall the surge, so the operator waits for it to recover.
-    if !rollout.is_complete() {
-        return Ok(None);
-    }
-    if let Some(why) = pause(facts) {
-        wanted.refuse(&why, verdict);
-        return Ok(None);
-    }
-    Ok(Some(wanted))
-}
-
-/// New pods read the current sources. So with a change pending, the restart for that change is the
-/// surge, and is subject to its canary; otherwise a surge is claimed like any restart.
-pub fn pursue(facts: &Facts, wanted: Wanted, verdict: &mut Verdict, now: Time) {
-    let on_trial =
-        verdict.record.as_ref().and_then(|record| record.trial.as_ref()).is_some_and(|trial| trial.is_open());
-    match verdict.status.clone() {
-        Some(status) if status.state().is_stopped() || status.reason == Reason::Canary => {
-            wanted.refuse(&status.message, verdict)
-        }
-        Some(status) if status.state() != State::Fresh || on_trial => {}
-        _ => {
-            let change = Digest::of(&wanted.uids);
-            verdict.claim = Some(RolloutRequest {
-                change,
-                since: facts.drain_since,
-                shared_keys: CanaryKeys::default(),
-                urgent: false,
-                fitness: None,
-            });
-            if matches!(&facts.fleet.admission, Some((admitted, ScheduleDecision::Go(_))) if *admitted == change)
-            {
-                let others = facts
-                    .draining
-                    .into_iter()
-                    .flat_map(|all| all.keys())
-                    .filter(|node| !wanted.nodes.contains(*node));
-                let moved_from = MovedFrom::new(now, wanted.nodes.iter().chain(others));
-                verdict.surge = Some(Surge {
-                    moved_from,
-                    note: format!(
-                        "surged to move pod {} off {}",
-                        join_truncated(&wanted.pods),
-                        join_truncated(&wanted.nodes)
-                    ),
-                    pods: wanted.uids,
-                });
-            }
-        }
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Surge {
     pub moved_from: MovedFrom,
     pub note: String,
-    /// The UIDs of the pods that it is for.
-    pub pods: Vec<String>,
+    /// The UIDs of the pods that it is meant to move.
+    pub pods: Box<[String]>,
+}
+
+/// What a drain needs of the workload.
+pub enum DrainState<'a> {
+    /// There is no drain, evictions will do, or a surge could not help.
+    NothingToDo,
+    /// No pod is left on a draining node.
+    Left,
+    /// These pods block the drain, and a restart would move them.
+    Blocked(Vec<&'a Pod>),
+}
+
+impl DrainState<'_> {
+    pub fn is_blocked(&self) -> bool {
+        matches!(self, DrainState::Blocked(_))
+    }
+
+    pub fn has_left(&self) -> bool {
+        matches!(self, DrainState::Left)
+    }
+}
+
+pub fn assess<'a>(facts: &Facts<'a>, notes: &mut Notes, now: Time) -> Result<DrainState<'a>, Need> {
+    let workload = facts.workload;
+    notes.memory.surging = false;
+    if let Some(moved_from) = &workload.moved_from
+        && moved_from.is_recent(now)
+        && !workload.rollout.is_replaced()
+    {
+        notes.memory.surging = true;
+        notes.requeue_by(moved_from.at + MAX_SURGE_AGE);
+    }
+
+    let Some(drain) = facts.drain else { return Ok(DrainState::NothingToDo) };
+    if workload.deleting || !workload.is_evicted_by_drain() {
+        return Ok(DrainState::NothingToDo);
+    }
+    let mut on_draining_nodes = facts.pods()?;
+    on_draining_nodes.retain(|pod| taints_of(pod, drain).is_some());
+    if on_draining_nodes.is_empty() {
+        return Ok(DrainState::Left);
+    }
+
+    // Neither PDBs nor pods are watched, and a node may stay cordoned for weeks.
+    notes.requeue_by(now + (now.since(drain.since) / 4).clamp(Duration::from_secs(2), MAX_SURGE_AGE));
+    let constraints = facts.fetched.drain_constraints.as_ref().ok_or(Need::DrainConstraints)?;
+    let mut blocked = on_draining_nodes;
+    if !notes.memory.surging {
+        blocked.retain(|pod| blocking_budget(pod, constraints).is_some());
+    }
+    if blocked.is_empty() {
+        return Ok(DrainState::NothingToDo);
+    }
+
+    let progress = if notes.memory.surging {
+        SurgeProgress::of_running(workload, facts.pods()?.into_iter(), now)
+    } else if blocked.iter().all(|pod| facts.memory.surged_pods.contains(&pod.uid)) {
+        SurgeProgress::Undone
+    } else {
+        SurgeProgress::NotStarted
+    };
+    if matches!(progress, SurgeProgress::Stalled(_)) {
+        notes.memory.surging = false;
+    }
+    let mut successor_risk = None;
+    if !facts.untracked_missing.is_empty() {
+        let missing = join_truncated(&facts.untracked_missing);
+        successor_risk = Some(format!("{missing} does not exist, so new pods could not start"));
+    }
+    for pod in &blocked {
+        let Some(taints) = taints_of(pod, drain) else { continue };
+        let drained = DrainedPod {
+            pod,
+            workload: Some(workload),
+            taints,
+            constraints,
+            successor_risk: successor_risk.as_deref(),
+            surge: progress.clone(),
+        };
+        match plan_pod_move(&drained) {
+            PodMove::Surge => {}
+            PodMove::Evict | PodMove::AwaitRollout => return Ok(DrainState::NothingToDo),
+            PodMove::CannotSurge(why) | PodMove::Keep(why) => {
+                warn_cannot_surge(&blocked, &why, notes);
+                return Ok(DrainState::NothingToDo);
+            }
+        }
+    }
+    // An unhealthy pod would stall the surge, so the operator waits for it to recover.
+    if !workload.rollout.is_complete() {
+        return Ok(DrainState::NothingToDo);
+    }
+    if let Some(why) = facts.pause() {
+        warn_cannot_surge(&blocked, &why, notes);
+        return Ok(DrainState::NothingToDo);
+    }
+    Ok(DrainState::Blocked(blocked))
+}
+
+/// New pods read the current sources. So if a change is pending, the restart for that change is the
+/// surge, and has to wait for its canary. Otherwise the surge asks for a slot like any restart.
+pub fn next_action(
+    facts: &Facts,
+    state: &DrainState,
+    assessment: &mut Assessment,
+    notes: &mut Notes,
+    now: Time,
+) -> Option<Action> {
+    let (DrainState::Blocked(pods), Some(drain)) = (state, facts.drain) else { return None };
+    if let Some(status) = &assessment.status {
+        if status.state().is_stopped() || status.reason == Reason::Canary {
+            warn_cannot_surge(pods, &status.message, notes);
+            return None;
+        }
+        let canary = notes.memory.record.as_ref().and_then(|record| record.canary.as_ref());
+        if status.state() != State::Fresh || canary.is_some_and(CanaryState::is_open) {
+            return None;
+        }
+    }
+
+    let uids: Box<[String]> = pods.iter().map(|pod| pod.uid.clone()).collect();
+    let request = assessment.request.insert(RolloutRequest {
+        change: Digest::of(&uids),
+        since: drain.since,
+        shared_keys: CanaryKeys::default(),
+        urgent: false,
+        canary_rank: None,
+    });
+    match facts.operator.scheduler?.answer(&facts.workload.id, request)? {
+        ScheduleDecision::Wait(_) => None,
+        ScheduleDecision::Go(_) => {
+            let own_nodes = nodes_of(pods);
+            let other_nodes = drain.nodes.keys().filter(|node| !own_nodes.contains(node));
+            let moved_from = MovedFrom::new(now, own_nodes.iter().copied().chain(other_nodes));
+            let note = format!("surged to move pod {} off {}", names_of(pods), join_truncated(&own_nodes));
+            Some(Action::Surge(Surge { moved_from, note, pods: uids }))
+        }
+    }
+}
+
+/// `None` if the pod is not on a draining node.
+fn taints_of(pod: &Pod, drain: DrainFacts) -> Option<Taints> {
+    drain.nodes.get(pod.node.as_ref()?).copied()
+}
+
+fn warn_cannot_surge(pods: &[&Pod], why: &str, notes: &mut Notes) {
+    let nodes = join_truncated(nodes_of(pods));
+    let message =
+        format!("pod {} stays on {nodes}, and its budget allows no eviction: {why}", names_of(pods));
+    notes.warnings.push(WarningReason::CannotSurge.with(message));
+}
+
+fn names_of(pods: &[&Pod]) -> String {
+    join_truncated(pods.iter().map(|pod| &pod.name))
+}
+
+fn nodes_of<'a>(pods: &[&'a Pod]) -> BTreeSet<&'a String> {
+    pods.iter().filter_map(|pod| pod.node.as_ref()).collect()
 }

@@ -1,36 +1,33 @@
-//! What deserves a Warning without changing the verdict.
+//! What deserves a Warning without changing the decision.
 
-use super::{Change, Facts};
+use super::{Change, Drift, Facts};
 use crate::{
     model::{Warning, WarningReason, join_truncated},
-    state::record::Stored,
+    state::Stored,
 };
 
-/// Those that hold for as long as an annotation stays as it is.
-pub fn standing(facts: &Facts) -> Vec<Warning> {
-    let own = facts.policy.problems.iter().map(ToString::to_string);
-    let of_sources = facts
-        .sources
-        .iter()
-        .flat_map(|(name, source)| source.problems.iter().map(move |problem| format!("{name}: {problem}")));
-    let mut warnings: Vec<_> =
-        own.chain(of_sources).map(|message| WarningReason::BadAnnotation.with(message)).collect();
-    let unwatched = facts
-        .out_of_reach
-        .iter()
-        .map(|name| format!("{name} is left out, since freshen does not watch that namespace"));
-    warnings.extend(unwatched.map(|message| WarningReason::BadAnnotation.with(message)));
+/// The warnings that apply for as long as an annotation stays as it is.
+pub fn about_annotations(facts: &Facts) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    let mut bad_annotation = |message| warnings.push(WarningReason::BadAnnotation.with(message));
+    for problem in &facts.policy.problems {
+        bad_annotation(problem.to_string());
+    }
+    for (name, source) in &facts.sources {
+        for problem in source.problems {
+            bad_annotation(format!("{name}: {problem}"));
+        }
+    }
+    if !facts.out_of_scope.is_empty() {
+        let names = join_truncated(&facts.out_of_scope);
+        bad_annotation(format!("{names} is left out, since freshen does not watch that namespace"));
+    }
+
     if facts.policy.expects_rerun {
-        let read = join_truncated(
-            facts
-                .workload
-                .references
-                .iter()
-                .map(|reference| reference.source.to_string())
-                .chain(facts.policy.watch.iter().map(ToString::to_string)),
-        );
+        let referenced = facts.workload.references.iter().map(|reference| reference.source.to_string());
+        let sources = join_truncated(referenced.chain(facts.policy.watch.iter().map(ToString::to_string)));
         warnings.push(WarningReason::NotRerun.with(format!(
-            "it is not run again when its sources ({read}) change, unless it has freshen.dev/strategy: rerun"
+            "it is not run again when its sources ({sources}) change, unless it has freshen.dev/strategy: rerun"
         )));
     }
     if facts.workload.record == Stored::Damaged && facts.policy.opt_in.is_some() {
@@ -42,15 +39,18 @@ pub fn standing(facts: &Facts) -> Vec<Warning> {
     warnings
 }
 
-/// An immutable source can only change by being created again, which kubelets do not watch for.
-pub fn immutable(facts: &Facts, change: &Change) -> Vec<Warning> {
-    let replaced = change.drifts.iter().filter(|drift| {
-        let history = facts.sources.get(&drift.source).map_or(&[][..], |source| source.history);
-        let before =
-            history.iter().filter(|snapshot| snapshot.version < drift.last.version || drift.last.unseen);
-        before.filter_map(|snapshot| snapshot.data.as_ref()).any(|data| data.immutable)
-    });
-    let advice =
+/// An immutable source can only change by being created again, and kubelets do not watch for that.
+pub fn about_immutable_sources(facts: &Facts, change: &Change) -> Vec<Warning> {
+    const ADVICE: &str =
         "is immutable and was created again, and kubelets may go on serving its old data: give it a new name";
-    replaced.map(|drift| WarningReason::ImmutableSource.with(format!("{} {advice}", drift.source))).collect()
+    let recreated = change.drifts.iter().filter(|drift| was_immutable(facts, drift));
+    recreated.map(|drift| WarningReason::ImmutableSource.with(format!("{} {ADVICE}", drift.source))).collect()
+}
+
+fn was_immutable(facts: &Facts, drift: &Drift) -> bool {
+    let Some(source) = facts.sources.get(&drift.source) else { return false };
+    // If the edit was not seen, the present object is the only hint of what the old one was.
+    let before =
+        source.history.iter().filter(|snapshot| snapshot.version < drift.last.version || drift.last.unseen);
+    before.filter_map(|snapshot| snapshot.data.as_ref()).any(|data| data.immutable)
 }

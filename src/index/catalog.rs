@@ -7,9 +7,9 @@ use crate::model::{Problem, ResourceVersion, SmallMap, SourceId, SourceKind, Sou
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Listing {
     pub version: ResourceVersion,
-    pub marks: SourceSettings,
-    /// A list is under way and has not shown it yet.
-    pub doubted: bool,
+    pub settings: SourceSettings,
+    /// A list is under way, and has not shown this source yet.
+    pub unlisted: bool,
 }
 
 type Names = SmallMap<Box<str>, Listing>;
@@ -17,7 +17,7 @@ type Names = SmallMap<Box<str>, Listing>;
 #[derive(Default)]
 pub struct Catalog {
     listings: BTreeMap<SourceKind, BTreeMap<String, Names>>,
-    /// Only of the few that have any.
+    /// The annotations that cannot be read, of the few sources that have any.
     problems: BTreeMap<SourceId, Vec<Problem>>,
 }
 
@@ -37,10 +37,11 @@ impl Catalog {
     }
 
     pub fn insert(&mut self, id: &SourceId, listing: Listing, problems: Vec<Problem>) -> Option<Listing> {
-        match problems.is_empty() {
-            true => self.problems.remove(id),
-            false => self.problems.insert(id.clone(), problems),
-        };
+        if problems.is_empty() {
+            self.problems.remove(id);
+        } else {
+            self.problems.insert(id.clone(), problems);
+        }
         self.listings
             .entry(id.kind)
             .or_default()
@@ -58,6 +59,15 @@ impl Catalog {
             namespaces.remove(&id.namespace);
         }
         removed
+    }
+
+    /// Gives back the spare room that a list has left in each namespace.
+    pub fn shrink(&mut self) {
+        for names in self.listings.values_mut().flat_map(BTreeMap::values_mut) {
+            let mut exact = Names::with_capacity(names.len());
+            exact.extend(std::mem::take(names));
+            *names = exact;
+        }
     }
 
     /// The sources of one kind, in one namespace or all.

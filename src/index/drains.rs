@@ -1,30 +1,38 @@
-//! The nodes that are being emptied, and the pods that were on each when that began.
+//! The nodes that are being drained, and the pods that were on each when its drain began.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
+    decide::DrainFacts,
     model::{Node, Object, Taints, Time},
     state::Workload,
 };
 
 #[derive(Default)]
 pub struct Drains {
-    pub nodes: BTreeMap<String, Taints>,
-    /// By node, as metadata only, and since when it has been draining.
-    pods: BTreeMap<String, (Time, Vec<Object>)>,
-    /// The nodes whose pods have yet to be read.
-    pub unread: BTreeSet<String>,
-    doubted: BTreeSet<String>,
+    nodes: BTreeMap<String, Taints>,
+    pods_by_node: BTreeMap<String, NodePods>,
+    /// The nodes whose pods have yet to be listed.
+    unread: BTreeSet<String>,
+    /// The nodes that a list, which is under way, has not shown yet.
+    unlisted: BTreeSet<String>,
+}
+
+struct NodePods {
+    listed_at: Time,
+    /// Metadata only.
+    pods: Vec<Object>,
 }
 
 impl Drains {
-    /// Returns the namespaces whose workloads may be concerned.
+    /// Returns the namespaces whose workloads may be affected.
     pub fn put(&mut self, node: Node) -> BTreeSet<String> {
-        self.doubted.remove(&node.name);
+        self.unlisted.remove(&node.name);
         let Some(taints) = node.draining else {
             self.nodes.remove(&node.name);
             self.unread.remove(&node.name);
-            return namespaces(&self.pods.remove(&node.name).unwrap_or_default().1);
+            let removed = self.pods_by_node.remove(&node.name);
+            return removed.map(|on_node| namespaces_of(&on_node.pods)).unwrap_or_default();
         };
         if self.nodes.insert(node.name.clone(), taints) != Some(taints) {
             self.unread.insert(node.name);
@@ -32,35 +40,47 @@ impl Drains {
         BTreeSet::new()
     }
 
-    /// Likewise.
+    /// Returns the namespaces whose workloads may be affected.
     pub fn put_pods(&mut self, node: String, pods: Vec<Object>, now: Time) -> BTreeSet<String> {
-        let concerned = namespaces(&pods);
+        let namespaces = namespaces_of(&pods);
         if self.nodes.contains_key(&node) {
-            self.pods.insert(node, (now, pods));
+            self.pods_by_node.insert(node, NodePods { listed_at: now, pods });
         }
-        concerned
+        namespaces
     }
 
-    pub fn doubt(&mut self) {
-        self.doubted = self.nodes.keys().cloned().collect();
+    pub fn take_unread(&mut self) -> Option<String> {
+        self.unread.pop_first()
     }
 
-    pub fn gone(&mut self) -> Vec<Node> {
-        std::mem::take(&mut self.doubted).into_iter().map(|name| Node { name, draining: None }).collect()
+    pub fn mark_unread(&mut self, node: String) {
+        if self.nodes.contains_key(&node) {
+            self.unread.insert(node);
+        }
     }
 
-    /// When the latest drain that found one of its pods began.
-    pub fn since(&self, workload: &Workload) -> Option<Time> {
-        self.pods
-            .values()
-            .filter(|(_, pods)| pods.iter().any(|pod| owns(workload, pod)))
-            .map(|(since, _)| *since)
-            .max()
+    pub fn begin_list(&mut self) {
+        self.unlisted = self.nodes.keys().cloned().collect();
     }
 
-    /// For when none of its pods is left on any of them.
+    /// Returns the draining nodes that the list did not show.
+    pub fn end_list(&mut self) -> BTreeSet<String> {
+        std::mem::take(&mut self.unlisted)
+    }
+
+    /// `None` unless a drain has found one of the workload's pods.
+    pub fn facts_for(&self, workload: &Workload) -> Option<DrainFacts<'_>> {
+        let with_own_pod =
+            self.pods_by_node.values().filter(|on_node| on_node.pods.iter().any(|pod| owns(workload, pod)));
+        let since = with_own_pod.map(|on_node| on_node.listed_at).max()?;
+        Some(DrainFacts { nodes: &self.nodes, since })
+    }
+
+    /// Forgets the workload's pods, once none of them is left on a draining node.
     pub fn forget(&mut self, workload: &Workload) {
-        self.pods.values_mut().for_each(|(_, pods)| pods.retain(|pod| !owns(workload, pod)));
+        for on_node in self.pods_by_node.values_mut() {
+            on_node.pods.retain(|pod| !owns(workload, pod));
+        }
     }
 }
 
@@ -68,6 +88,6 @@ fn owns(workload: &Workload, pod: &Object) -> bool {
     pod.metadata.namespace == workload.id.namespace && workload.pods.contains(pod)
 }
 
-fn namespaces(pods: &[Object]) -> BTreeSet<String> {
+fn namespaces_of(pods: &[Object]) -> BTreeSet<String> {
     pods.iter().map(|pod| pod.metadata.namespace.clone()).collect()
 }

@@ -1,25 +1,140 @@
-//! The index of what is known about a cluster, and the gathering of facts from it.
+//! What is known about a cluster: its workloads, sources and namespaces, and the links between them.
 //!
-//! The index does no I/O: the operator feeds it from watches, and the command line from lists. It says
-//! which workloads an update touched, and which sources have to be read.
+//! The index does no I/O. The operator feeds it from watches, and the commands from lists. It notes which
+//! workloads an update bears on, and which versions of which sources have to be read.
+//!
+//! ```text
+//! catalog     every source, by name and version only
+//! workloads   every workload, and the sources that it tracks  --+
+//! caches      the recent digests of each tracked source       <-+  and the workloads that read it
+//! ```
 
 mod catalog;
+mod csi;
 mod drains;
-mod index;
-mod read;
-mod rotations;
+mod facts;
+mod lists;
+mod reads;
 mod source_cache;
+mod source_read;
+mod tracking;
+mod updates;
 mod workload_entry;
+mod workloads;
 
-pub use index::Index;
-pub use read::{Read, SourceRead};
-pub use rotations::Mount;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use catalog::Catalog;
+use csi::CsiVersions;
+pub use csi::Mount;
+use drains::Drains;
+use source_cache::SourceCache;
+pub use source_read::{Read, ReadError, SourceRead};
+use workload_entry::WorkloadEntry;
+
+use crate::{
+    decide::Memory,
+    model::{Annotations, Policy, Scope, SourceId, WorkloadId},
+    state::Workload,
+};
 
 /// How an update was learnt of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SeenVia {
     /// From a watch, which leaves out no version.
     Watch,
-    /// From a list or a reply, so earlier versions may have been missed.
+    /// From a list or a read, so earlier versions may have been missed.
     List,
+}
+
+#[derive(Default)]
+pub struct Index {
+    /// `None` for the commands, which learn from each record how its workload is tracked.
+    scope: Option<Scope>,
+    namespaces: BTreeMap<String, Namespace>,
+    catalog: Catalog,
+    caches: BTreeMap<SourceId, Box<SourceCache>>,
+    /// By namespace.
+    workloads: BTreeMap<String, BTreeMap<WorkloadId, Box<WorkloadEntry>>>,
+    /// The Argo Rollouts that have a `workloadRef`, by the workload that holds their template.
+    argo_rollouts: BTreeMap<WorkloadId, Arc<Workload>>,
+    /// The workloads that watch a source in another namespace.
+    cross_namespace_readers: BTreeSet<WorkloadId>,
+    csi: CsiVersions,
+    drains: Drains,
+    /// Whether any workload surges on drain, so that nodes have to be watched.
+    wants_nodes: bool,
+    /// The workloads whose facts have changed since [`Index::take_dirty`].
+    dirty: BTreeSet<WorkloadId>,
+    /// The sources that may have a version to be read.
+    unread: BTreeSet<SourceId>,
+    last_read_serial: u64,
+    /// The policy that was last worked out. The next workload mostly has the same, and then shares it.
+    last_policy: Option<Arc<Policy>>,
+}
+
+struct Namespace {
+    annotations: Annotations,
+    /// A list is under way, and has not shown this namespace yet.
+    unlisted: bool,
+}
+
+impl Index {
+    pub fn new(scope: Option<Scope>) -> Index {
+        Index { scope, ..Index::default() }
+    }
+
+    /// Forgets everything. The answer to a read that is under way will be ignored.
+    pub fn clear(&mut self) {
+        *self =
+            Index { scope: self.scope.take(), last_read_serial: self.last_read_serial, ..Index::default() };
+    }
+
+    pub fn workload(&self, id: &WorkloadId) -> Option<&Arc<Workload>> {
+        self.entry(id).map(|entry| &entry.workload)
+    }
+
+    pub fn memory_mut(&mut self, id: &WorkloadId) -> Option<&mut Memory> {
+        self.entry_mut(id).map(|entry| &mut entry.memory)
+    }
+
+    pub fn memories(&self) -> impl Iterator<Item = &Memory> {
+        self.workloads.values().flat_map(BTreeMap::values).map(|entry| &entry.memory)
+    }
+
+    pub fn memories_mut(&mut self) -> impl Iterator<Item = &mut Memory> {
+        self.workloads.values_mut().flat_map(BTreeMap::values_mut).map(|entry| &mut entry.memory)
+    }
+
+    pub fn wants_nodes(&self) -> bool {
+        self.wants_nodes
+    }
+
+    pub fn has_dirty(&self) -> bool {
+        !self.dirty.is_empty()
+    }
+
+    pub fn mark_dirty(&mut self, id: &WorkloadId) {
+        self.dirty.insert(id.clone());
+    }
+
+    pub fn mark_all_dirty(&mut self) {
+        self.dirty.extend(self.workloads.values().flat_map(BTreeMap::keys).cloned());
+    }
+
+    /// The workloads whose facts have changed since the last call, including those that were deleted.
+    pub fn take_dirty(&mut self) -> BTreeSet<WorkloadId> {
+        std::mem::take(&mut self.dirty)
+    }
+
+    fn entry(&self, id: &WorkloadId) -> Option<&WorkloadEntry> {
+        self.workloads.get(&id.namespace)?.get(id).map(Box::as_ref)
+    }
+
+    fn entry_mut(&mut self, id: &WorkloadId) -> Option<&mut WorkloadEntry> {
+        self.workloads.get_mut(&id.namespace)?.get_mut(id).map(Box::as_mut)
+    }
 }

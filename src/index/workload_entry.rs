@@ -1,190 +1,305 @@
-//! One workload in the index, with what watching it has shown.
+//! One workload in the index, and what comparing each of its versions with the one before has shown.
 
 use std::sync::Arc;
 
-use super::SeenVia;
+use super::{SeenVia, tracking::TrackedSource};
 use crate::{
-    decide::{Deploy, Memory, Pace, Phase, PodLists, Verdict},
-    model::{
-        Digest, PauseReason, Policy, ResourceVersion, SourceId, Time, Warning, WarningReason, join_truncated,
-    },
-    state::{Record, Workload},
+    decide::{Memory, ObservedRollout, Pace, RestartProgress, StartedBy},
+    model::{Digest, PauseReason, Policy, ResourceVersion, Time, Warning, WarningReason, join_truncated},
+    state::{Progress, Record, Stored, Workload},
 };
 
-const MOST_TEMPLATES: usize = 10;
+const MAX_EARLIER_TEMPLATES: usize = 10;
 
 pub struct WorkloadEntry {
+    /// The workload as decisions see it.
     pub workload: Arc<Workload>,
-    /// The workload by itself, while a Rollout drives it.
-    pub alone: Option<Box<Workload>>,
-    /// None until it is worked out, and again when an annotation changes.
+    /// Set if that differs from what the API server has.
+    overlay: Option<Box<Overlay>>,
+    /// `None` until it is worked out, and again after an annotation has changed.
     pub policy: Option<Arc<Policy>>,
-    /// It is tracked, or still has the record from when it was.
-    pub tracked: bool,
-    /// The sources that it is a reader of, sorted.
-    pub follows: Vec<SourceId>,
+    /// The workload is tracked, or still has the record from when it was.
+    pub is_tracked: bool,
+    /// Sorted by name.
+    pub sources: Box<[TrackedSource]>,
     pub memory: Memory,
-    pub pods: PodLists,
-    /// The last few before the present one. A return to one of them is a rollback.
-    templates: Vec<Digest>,
-    /// A list is under way and has not shown it yet.
-    pub doubted: bool,
+    /// The last few templates before the present one. A return to one of them is a rollback.
+    earlier_templates: Vec<Digest>,
+    /// A list is under way, and has not shown this workload yet.
+    pub unlisted: bool,
+}
+
+/// A workload that is joined with an Argo Rollout, or whose progress is kept in memory.
+struct Overlay {
+    as_read: Workload,
+    stripped_progress: Option<Progress>,
 }
 
 impl WorkloadEntry {
-    pub fn new(own: Workload, driver: Option<&Workload>, sight: SeenVia, now: Time) -> WorkloadEntry {
-        let (workload, alone) = joined(own, driver);
-        let live = (sight == SeenVia::Watch).then_some(workload.version);
+    pub fn new(
+        as_read: Workload,
+        argo_rollout: Option<&Workload>,
+        seen_via: SeenVia,
+        now: Time,
+    ) -> WorkloadEntry {
+        let (workload, overlay) = combine(as_read, None, argo_rollout);
         let record = workload.record.record().cloned();
-        let record_is_new = record.is_none();
-        let restarted = record.as_ref().is_some_and(|record| record.restart.is_some());
-        let restart = if restarted { Phase::Unknown } else { Phase::Finished };
-        let deploy =
-            live.map(|version| Deploy { at_least: version, at_most: version, at: now, completed: None });
-        let memory = Memory {
-            record,
-            deploy,
-            tracked_at: live,
-            restart,
+        let mut memory = Memory {
+            record_is_latest: record.is_none(),
             pace: Pace::starting(now),
-            recalled: record_is_new,
+            surging: workload.moved_from.is_some(),
             ..Memory::default()
         };
-        let mut slot = WorkloadEntry {
+        if record.as_ref().is_some_and(|record| record.restart.is_some()) {
+            memory.restart = RestartProgress::Unknown;
+        }
+        memory.record = record;
+        // A workload that a watch shows for the first time was just created, which starts a rollout.
+        if seen_via == SeenVia::Watch {
+            memory.tracked_at = Some(workload.version);
+            memory.last_rollout = Some(observed_rollout(StartedBy::Deploy, workload.version, &workload, now));
+        }
+        let mut entry = WorkloadEntry {
             workload: Arc::new(workload),
-            alone,
+            overlay,
             policy: None,
-            tracked: false,
-            follows: Vec::new(),
+            is_tracked: false,
+            sources: Box::default(),
             memory,
-            pods: PodLists::default(),
-            templates: Vec::new(),
-            doubted: false,
+            earlier_templates: Vec::new(),
+            unlisted: false,
         };
-        slot.note_progress(now);
-        slot
-    }
-
-    pub fn join(&mut self, own: Workload, driver: Option<&Workload>) -> Workload {
-        let workload;
-        (workload, self.alone) = joined(own, driver);
-        workload
+        entry.observe_status(now);
+        entry
     }
 
     /// Takes in a later version of the same workload.
-    pub fn update(&mut self, mut new: Workload, sight: SeenVia, now: Time) -> Option<Warning> {
-        let old = Arc::clone(&self.workload);
-        let memory = &mut self.memory;
-        let known = memory.record.as_ref().map(|record| record.revision);
-        let written = new.record.record().filter(|record| Some(record.revision) > known).cloned();
-        let began = |record: &Arc<Record>| record.restart.as_ref().map(|restart| restart.at);
-        let restarted = written.as_ref().and_then(began) > memory.record.as_ref().and_then(began);
-        let released = old.rollout.pause == Some(PauseReason::Paused) && new.rollout.pause.is_none();
-        if restarted || released || new.template != old.template {
-            (memory.pace, memory.surging) = (Pace::starting(now), None);
-        }
-        if restarted {
-            (memory.restart, memory.deploy, memory.burst) = (Phase::Replacing, None, None);
-        } else if new.template != old.template || released {
-            let at_least =
-                if sight == SeenVia::Watch { new.version } else { ResourceVersion(old.version.0 + 1) };
-            memory.deploy = Some(Deploy { at_least, at_most: new.version, at: now, completed: None });
-        } else if new.rollout.desired == old.rollout.desired {
-            // Any annotation raises a Deployment's generation, the record too, and outdates nothing.
-            new.object.rollout.observed |= old.rollout.observed;
-        }
-        if written.is_some() {
-            (memory.record, memory.tracked_at) = (written, None);
-        }
-
-        let resettled =
-            new.annotations != old.annotations || new.template_annotations != old.template_annotations;
-        if resettled
-            || new.references != old.references
-            || (new.is_freshen, new.rollout.replacement, new.workload_ref.is_some())
-                != (old.is_freshen, old.rollout.replacement, old.workload_ref.is_some())
+    pub fn update(
+        &mut self,
+        as_read: Workload,
+        argo_rollout: Option<&Workload>,
+        seen_via: SeenVia,
+        now: Time,
+    ) -> Option<Warning> {
+        // Some owners remove every annotation that they did not write. That takes the record along with
+        // the progress, which tells it from a restart that has ended or was aborted.
+        let mut stripped_progress = None;
+        if as_read.progress.is_none()
+            && (as_read.record == Stored::Absent || self.stripped_progress().is_some())
         {
+            stripped_progress = self.workload.operator_progress().cloned();
+        }
+        self.replace(combine(as_read, stripped_progress, argo_rollout), seen_via, now)
+    }
+
+    /// Joins the workload with another version of its Argo Rollout, or with none.
+    pub fn rebuild(&mut self, argo_rollout: Option<&Workload>, now: Time) {
+        self.set_stripped_progress(self.stripped_progress().cloned(), argo_rollout, now);
+    }
+
+    pub fn stripped_progress(&self) -> Option<&Progress> {
+        self.overlay.as_ref()?.stripped_progress.as_ref()
+    }
+
+    pub fn set_stripped_progress(
+        &mut self,
+        mut progress: Option<Progress>,
+        argo_rollout: Option<&Workload>,
+        now: Time,
+    ) {
+        let as_read = match self.overlay.take() {
+            Some(overlay) => overlay.as_read,
+            None => Workload::clone(&self.workload),
+        };
+        if as_read.progress.is_some() {
+            progress = None;
+        }
+        self.replace(combine(as_read, progress, argo_rollout), SeenVia::List, now);
+    }
+
+    pub fn put_record(&mut self, record: Option<Arc<Record>>) {
+        let memory = &mut self.memory;
+        memory.record_is_latest = true;
+        let Some(record) = record else { return };
+        if memory.record.as_ref().is_some_and(|known| known.revision >= record.revision) {
+            return;
+        }
+        // The template does not have this restart's checksum, so its old pods may well be running.
+        if record.checksum().is_some() && record.checksum() != self.workload.checksum.as_deref() {
+            memory.restart = RestartProgress::Replacing;
+        }
+        memory.record = Some(record);
+        memory.burst = None;
+    }
+
+    fn replace(
+        &mut self,
+        (mut new, overlay): (Workload, Option<Box<Overlay>>),
+        seen_via: SeenVia,
+        now: Time,
+    ) -> Option<Warning> {
+        let old = Arc::clone(&self.workload);
+        self.overlay = overlay;
+        let is_restart = self.observe_record(&new, seen_via);
+        self.observe_rollout_start(&old, &mut new, is_restart, seen_via, now);
+        if bears_on_policy(&old, &new) {
             self.policy = None;
-            memory.tracked_at = memory.tracked_at.or((sight == SeenVia::Watch).then_some(new.version));
+            if seen_via == SeenVia::Watch {
+                self.memory.tracked_at.get_or_insert(new.version);
+            }
         }
-        let revision = |workload: &Workload| workload.record.record().map(|record| record.revision);
-        let mut warning = None;
-        if new.template != old.template {
-            let went_back = revision(&new) < revision(&old) || self.templates.contains(&new.template);
-            warning = went_back.then(|| changed_settings(&old, &new)).flatten();
-            self.templates.truncate(MOST_TEMPLATES - 1);
-            self.templates.insert(0, old.template);
-        }
+        let warning = self.observe_rollback(&old, &new);
         self.workload = Arc::new(new);
-        self.note_progress(now);
+        self.observe_status(now);
         warning
     }
 
-    pub fn remember(&mut self, verdict: &Verdict) {
-        if let Some(record) = &verdict.record {
-            // Sharing the annotation's copy halves what an idle workload costs.
-            let stored = self.workload.record.record().filter(|stored| ***stored == *record);
-            self.memory.record = Some(stored.cloned().unwrap_or_else(|| Arc::new(record.clone())));
-            self.memory.tracked_at = None;
-            self.memory.burst = verdict.burst;
+    /// Takes the annotation's record if it is later than the one in memory. Returns whether that record
+    /// has a new restart.
+    fn observe_record(&mut self, new: &Workload, seen_via: SeenVia) -> bool {
+        let Some(written) = new.record.record() else { return false };
+        let known = self.memory.record.as_deref();
+        if known.is_some_and(|known| known.revision >= written.revision) {
+            return false;
         }
-        (self.memory.surging, self.pods.surroundings) = (verdict.surging, None);
-        self.memory.decided = true;
-        self.memory.restart = verdict.phase.unwrap_or(self.memory.restart);
-        self.memory.inspected = self.pods.current.take().map(|(asked, _)| asked).or(self.memory.inspected);
-        if verdict.change.is_none() {
-            self.pods.past = None;
-        }
-    }
+        let restarted_at = |record: &Record| record.restart.as_ref().map(|restart| restart.at);
+        let is_restart = restarted_at(written) > known.and_then(restarted_at);
 
-    pub fn recall(&mut self, record: Option<Arc<Record>>) {
-        let memory = &mut self.memory;
-        memory.recalled = true;
-        if let Some(later) = record
-            .filter(|record| memory.record.as_ref().is_none_or(|known| known.revision < record.revision))
+        let mut record = Arc::clone(written);
+        // A mutating webhook may have changed the pod spec in freshen's own patch. That is no later deploy.
+        let has_other_spec = record
+            .restart
+            .as_ref()
+            .and_then(|restart| restart.pod_spec)
+            .is_some_and(|spec| spec != new.pod_spec);
+        if is_restart
+            && has_other_spec
+            && seen_via == SeenVia::Watch
+            && let Some(restart) = &mut Arc::make_mut(&mut record).restart
         {
-            if later.checksum().is_some_and(|checksum| Some(checksum) != self.workload.checksum.as_deref()) {
-                memory.restart = Phase::Replacing;
-            }
-            (memory.record, memory.burst) = (Some(later), None);
+            Arc::make_mut(restart).pod_spec = Some(new.pod_spec);
+        }
+        self.memory.record = Some(record);
+        self.memory.tracked_at = None;
+        is_restart
+    }
+
+    fn observe_rollout_start(
+        &mut self,
+        old: &Workload,
+        new: &mut Workload,
+        is_restart: bool,
+        seen_via: SeenVia,
+        now: Time,
+    ) {
+        let memory = &mut self.memory;
+        if is_restart {
+            memory.begin_restart(now);
+        }
+        let was_resumed = old.rollout.pause == Some(PauseReason::Paused) && new.rollout.pause.is_none();
+        if new.template != old.template || was_resumed {
+            let started_by = if is_restart { StartedBy::Freshen } else { StartedBy::Deploy };
+            let earliest = match seen_via {
+                SeenVia::Watch => new.version,
+                SeenVia::List => ResourceVersion(old.version.0.saturating_add(1)),
+            };
+            memory.last_rollout = Some(observed_rollout(started_by, earliest, new, now));
+            memory.pace = Pace::starting(now);
+            memory.needs_restart_for = None;
+            memory.surging = new.moved_from.is_some() && new.moved_from != old.moved_from;
+            return;
+        }
+
+        // Any annotation raises a Deployment's generation, the record too. Until its controller catches
+        // up, the status seems to be about an earlier spec, though it is as true as it was.
+        let is_only_metadata = !is_restart && new.rollout.desired == old.rollout.desired;
+        if is_only_metadata && old.rollout.observed && !new.rollout.observed {
+            let rollout = &mut new.object.rollout;
+            rollout.observed = true;
+            rollout.controller_failed = old.rollout.controller_failed;
+            rollout.controller_in_charge = old.rollout.controller_in_charge;
         }
     }
 
-    fn note_progress(&mut self, now: Time) {
-        let (workload, memory) = (&self.workload, &mut self.memory);
-        let rollout = workload.rollout;
-        memory.pace.note(&rollout, now);
-        if let Some(deploy) = memory.deploy.as_mut().filter(|_| rollout.is_complete()) {
-            deploy.completed.get_or_insert(workload.version);
+    fn observe_rollback(&mut self, old: &Workload, new: &Workload) -> Option<Warning> {
+        if new.template == old.template {
+            return None;
         }
-        let restart = memory.record.as_ref().and_then(|record| record.restart.as_ref());
-        if let Some(restart) = restart.filter(|restart| restart.checksum == workload.checksum) {
-            if rollout.is_complete_but_for(restart.short) {
-                memory.restart = Phase::Finished;
-            } else if rollout.is_replaced() && memory.restart == Phase::Replacing {
-                memory.restart = Phase::Starting;
-            }
+        let revision = |workload: &Workload| workload.record.record().map(|record| record.revision);
+        let went_back = revision(new) < revision(old) || self.earlier_templates.contains(&new.template);
+        self.earlier_templates.truncate(MAX_EARLIER_TEMPLATES - 1);
+        self.earlier_templates.insert(0, old.template);
+        if went_back { warn_of_changed_settings(old, new) } else { None }
+    }
+
+    /// Follows the rollout through every version of the status, also those that no decision is made on.
+    fn observe_status(&mut self, now: Time) {
+        let workload = &self.workload;
+        let memory = &mut self.memory;
+        memory.pace.observe(&workload.rollout, now);
+        if let Some(last) = &mut memory.last_rollout
+            && workload.rollout.is_complete()
+        {
+            last.completed.get_or_insert(workload.version);
+        }
+
+        let Some(restart) = memory.record.as_ref().and_then(|record| record.restart.as_ref()) else { return };
+        if restart.checksum != workload.checksum {
+            return;
+        }
+        if restart.is_shown_complete_by(&workload.rollout) {
+            memory.restart = RestartProgress::Over;
+        } else if workload.rollout.is_replaced() && memory.restart == RestartProgress::Replacing {
+            memory.restart = RestartProgress::Starting;
         }
     }
 }
 
-fn joined(own: Workload, driver: Option<&Workload>) -> (Workload, Option<Box<Workload>>) {
-    match driver {
-        Some(driver) => (own.driven_by(driver), Some(Box::new(own))),
-        None => (own, None),
+/// Returns the workload as decisions see it, and what is needed to build that again.
+fn combine(
+    as_read: Workload,
+    stripped_progress: Option<Progress>,
+    argo_rollout: Option<&Workload>,
+) -> (Workload, Option<Box<Overlay>>) {
+    if stripped_progress.is_none() && argo_rollout.is_none() {
+        return (as_read, None);
     }
+    let mut workload = as_read.clone();
+    if let Some(progress) = &stripped_progress {
+        workload.set_progress(progress.clone());
+    }
+    if let Some(argo_rollout) = argo_rollout {
+        workload = workload.driven_by(argo_rollout);
+    }
+    (workload, Some(Box::new(Overlay { as_read, stripped_progress })))
+}
+
+fn observed_rollout(
+    started_by: StartedBy,
+    earliest: ResourceVersion,
+    workload: &Workload,
+    now: Time,
+) -> ObservedRollout {
+    ObservedRollout { started_by, earliest, latest: workload.version, seen_at: now, completed: None }
+}
+
+fn bears_on_policy(old: &Workload, new: &Workload) -> bool {
+    new.annotations != old.annotations
+        || new.template_annotations != old.template_annotations
+        || new.references != old.references
+        || new.is_freshen != old.is_freshen
+        || new.rollout.replacement != old.rollout.replacement
+        || new.workload_ref.is_some() != old.workload_ref.is_some()
 }
 
 /// `kubectl rollout undo` brings back a Deployment's old annotations along with its template.
-fn changed_settings(old: &Workload, new: &Workload) -> Option<Warning> {
-    let added = new.annotations.keys().filter(|key| !old.annotations.contains_key(*key));
-    let mut changed = old
-        .annotations
-        .keys()
-        .filter(|key| old.annotations.get(*key) != new.annotations.get(*key))
-        .chain(added)
-        .peekable();
-    changed.peek()?;
+fn warn_of_changed_settings(old: &Workload, new: &Workload) -> Option<Warning> {
+    let mut changed: Vec<_> = old.annotations.keys().collect();
+    changed.retain(|key| old.annotations.get(*key) != new.annotations.get(*key));
+    changed.extend(new.annotations.keys().filter(|key| !old.annotations.contains_key(*key)));
+    if changed.is_empty() {
+        return None;
+    }
     let message = format!(
         "a rollback or replacement also changed {}: check that this was meant",
         join_truncated(changed)

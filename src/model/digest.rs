@@ -1,6 +1,11 @@
 //! Digests of values. A source's data is reduced to these as soon as it is read.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    ops::Deref,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hmac::{Hmac, KeyInit, Mac};
@@ -64,8 +69,74 @@ impl From<Digest> for String {
     }
 }
 
-/// By key.
+/// The digests of a source's values, by key.
 pub type Digests = SmallMap<String, Digest>;
+
+/// The digests of one version of a source. They are held once, however many workloads read the source.
+#[derive(Clone, Debug, Default)]
+pub struct SharedDigests(Arc<DigestsWithSum>);
+
+#[derive(Debug, Default)]
+struct DigestsWithSum {
+    by_key: Digests,
+    /// The sum that was last asked for. Every reader of a large source asks for it at every reconcile.
+    last_sum: Mutex<Option<Box<(KeyFilter, Digest)>>>,
+}
+
+impl SharedDigests {
+    /// Summing fewer keys than this is not worth the memory that remembering the sum takes.
+    const MIN_KEYS_TO_CACHE: usize = 64;
+
+    /// The keys that pass `filter`, in order.
+    pub fn within<'a>(
+        &'a self,
+        filter: &'a KeyFilter,
+    ) -> Box<dyn Iterator<Item = (&'a String, Digest)> + 'a> {
+        match filter {
+            // A workload that reads one key of thousands must not walk through them all.
+            KeyFilter::Only(keys) => Box::new(keys.iter().filter_map(|key| Some((key, *self.get(key)?)))),
+            KeyFilter::Except(_) => Box::new(
+                self.iter().filter(|(key, _)| filter.covers(key)).map(|(key, digest)| (key, *digest)),
+            ),
+        }
+    }
+
+    /// One digest for the keys that pass `filter`.
+    pub fn sum(&self, filter: &KeyFilter) -> Digest {
+        if self.len() < SharedDigests::MIN_KEYS_TO_CACHE {
+            return Digest::sum(self.within(filter));
+        }
+        let mut last = self.0.last_sum.lock().unwrap_or_else(PoisonError::into_inner);
+        last.take_if(|last| last.0 != *filter);
+        last.get_or_insert_with(|| Box::new((filter.clone(), Digest::sum(self.within(filter))))).1
+    }
+
+    pub fn is_same_allocation(&self, other: &SharedDigests) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl From<Digests> for SharedDigests {
+    fn from(by_key: Digests) -> SharedDigests {
+        SharedDigests(Arc::new(DigestsWithSum { by_key, last_sum: Mutex::default() }))
+    }
+}
+
+impl Deref for SharedDigests {
+    type Target = Digests;
+
+    fn deref(&self) -> &Digests {
+        &self.0.by_key
+    }
+}
+
+impl PartialEq for SharedDigests {
+    fn eq(&self, other: &SharedDigests) -> bool {
+        self.is_same_allocation(other) || **self == **other
+    }
+}
+
+impl Eq for SharedDigests {}
 
 /// A ConfigMap or Secret with its values. It has no `Debug`, so that it cannot be logged.
 #[derive(Default, Deserialize)]
@@ -90,64 +161,67 @@ impl SourceBody {
     /// Digests each value. A Secret's are keyed by its UID, and again by each of the `former` UIDs
     /// that its name has had, so that it can be compared with its predecessors.
     pub fn reduce(&self, kind: SourceKind, former: &[String]) -> Result<Data, NotBase64> {
-        let uids = std::iter::once(&self.metadata.uid).chain(former);
-        let keys: Vec<_> = match kind {
-            SourceKind::Secret => uids.map(|uid| Some(uid.as_bytes())).collect(),
-            _ => vec![None],
-        };
-        let mut keyings = keys.into_iter().map(|key| self.digests(kind, key));
-        Ok(Data {
-            digests: keyings.next().transpose()?.unwrap_or_default(),
-            former: keyings.collect::<Result<_, _>>()?,
-            immutable: self.immutable == Some(true),
-            tentative: false,
-        })
+        let mut data = Data { immutable: self.immutable == Some(true), ..Data::default() };
+        if kind != SourceKind::Secret {
+            data.digests = self.digests(kind, None)?.into();
+            return Ok(data);
+        }
+        data.digests = self.digests(kind, Some(self.metadata.uid.as_bytes()))?.into();
+        for uid in former {
+            data.former.push(self.digests(kind, Some(uid.as_bytes()))?.into());
+        }
+        Ok(data)
     }
 
-    pub fn digests(&self, kind: SourceKind, key: Option<&[u8]>) -> Result<Digests, NotBase64> {
+    /// With `hmac_key`, the digests cannot be used to test guesses of a value.
+    pub fn digests(&self, kind: SourceKind, hmac_key: Option<&[u8]>) -> Result<Digests, NotBase64> {
         let (encoded, plain) = match kind {
             SourceKind::Secret => (&self.data, &self.string_data),
-            _ => (&self.binary_data, &self.data),
+            SourceKind::ConfigMap | SourceKind::ProviderClass => (&self.binary_data, &self.data),
         };
-        let digest = |name: &String, value: &[u8]| {
-            let parts = [name.as_bytes(), value];
-            (name.clone(), key.map_or_else(|| Digest::of(parts), |key| Digest::keyed(key, parts)))
+        let digest = |name: &str, value: &[u8]| match hmac_key {
+            Some(hmac_key) => Digest::keyed(hmac_key, [name.as_bytes(), value]),
+            None => Digest::of([name.as_bytes(), value]),
         };
-        let decoded = encoded.iter().map(|(name, value)| {
+        let mut digests = BTreeMap::new();
+        for (name, value) in encoded {
             // The API server takes base64 that is wrapped over lines.
             let joined = value.as_deref().unwrap_or_default().replace(['\r', '\n'], "");
             let bytes = BASE64_STANDARD.decode(joined).map_err(|_| NotBase64(name.clone()))?;
-            Ok(digest(name, &bytes))
-        });
-        let plain =
-            plain.iter().map(|(name, value)| digest(name, value.as_deref().unwrap_or_default().as_bytes()));
-        decoded.chain(plain.map(Ok)).collect::<Result<_, _>>().map(tight)
+            digests.insert(name.clone(), digest(name, &bytes));
+        }
+        // A Secret's `stringData` wins over its `data`, as it does in the API server.
+        for (name, value) in plain {
+            digests.insert(name.clone(), digest(name, value.as_deref().unwrap_or_default().as_bytes()));
+        }
+        Ok(tight(digests))
     }
 }
 
 /// What is left of a source's data: a digest for each key.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Data {
-    pub digests: Digests,
+    pub digests: SharedDigests,
     /// The same values, digested under each UID that the Secret had before.
-    pub former: Vec<Digests>,
+    pub former: Vec<SharedDigests>,
     pub immutable: bool,
-    /// Only a guess at what the pods have, which is never a change.
+    /// The digests are only a guess at what the pods have mounted, so a difference is never a change.
     pub tentative: bool,
 }
 
 impl Data {
     /// Whether `key` has the value that gave `digest`, or is absent as it was.
     pub fn matches(&self, key: &str, digest: Option<&Digest>) -> bool {
-        self.keyings().any(|digests| digests.get(key) == digest)
+        self.under_each_uid().any(|digests| digests.get(key) == digest)
     }
 
-    pub fn keyings(&self) -> impl Iterator<Item = &Digests> {
+    /// The digests under the current UID, then under each former one.
+    pub fn under_each_uid(&self) -> impl Iterator<Item = &SharedDigests> {
         std::iter::once(&self.digests).chain(&self.former)
     }
 
-    pub fn within<'a>(&'a self, view: &'a KeyFilter) -> impl Iterator<Item = (&'a String, Digest)> {
-        self.digests.iter().filter(|(key, _)| view.covers(key)).map(|(key, digest)| (key, *digest))
+    pub fn within<'a>(&'a self, filter: &'a KeyFilter) -> impl Iterator<Item = (&'a String, Digest)> {
+        self.digests.within(filter)
     }
 }
 

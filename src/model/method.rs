@@ -43,11 +43,6 @@ impl RestartMethod {
             }
         }
     }
-
-    /// Whether freshen itself evicts the pods.
-    pub fn evicts(self) -> bool {
-        matches!(self, RestartMethod::Evict | RestartMethod::EvictOnRequest)
-    }
 }
 
 /// The cases in which a new template would be the wrong way to restart an Argo Rollout.

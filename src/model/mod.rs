@@ -19,7 +19,7 @@ mod time;
 mod window;
 mod workload;
 
-pub use digest::{Data, Digest, Digests, SourceBody};
+pub use digest::{Data, Digest, Digests, SharedDigests, SourceBody};
 pub use drain::{DrainConstraints, MovedFrom, Node, Pdb, Placement, Taints};
 pub use kinds::{Kind, Kinds};
 pub use method::RestartMethod;

@@ -1,7 +1,8 @@
 //! The sources that a pod can see, key by key, and those it cannot start without.
 //!
-//! Pull secrets and volume drivers' credentials never reach a container, and the kubelet skips a
-//! volume that no container mounts, so none of those counts.
+//! Pull secrets and volume drivers' credentials never reach a container, so they do not count. The
+//! kubelet skips a volume that no container mounts, so such a volume counts only if a sidecar that is
+//! injected into the pod mounts it.
 
 use std::collections::BTreeSet;
 
@@ -10,6 +11,7 @@ use serde_json::Value;
 use super::{
     Data, Digest, KeyFilter, SourceKind, SourceRef,
     object::{items, text},
+    truncate,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,7 +40,7 @@ impl std::fmt::Display for Via {
 pub struct Use {
     pub via: Via,
     pub container: String,
-    /// The keys that it sees, or none for all.
+    /// The keys that the container sees, or `None` for all.
     pub keys: Option<Vec<String>>,
     /// The keys that must exist, or none if the source itself is optional. A `subPath` hides the
     /// other `items` of a volume, but the kubelet still demands them.
@@ -47,10 +49,13 @@ pub struct Use {
 
 impl Use {
     fn is_blocked_by(&self, data: Option<&Data>) -> bool {
-        let lacks = |needs: &Vec<String>| {
-            data.is_none_or(|data| needs.iter().any(|key| !data.digests.contains_key(key)))
-        };
-        self.needs.as_ref().is_some_and(lacks)
+        let Some(needs) = &self.needs else { return false };
+        let Some(data) = data else { return true };
+        needs.iter().any(|key| !data.digests.contains_key(key))
+    }
+
+    fn is_volume(&self) -> bool {
+        matches!(self.via, Via::Volume | Via::Projected | Via::Csi)
     }
 }
 
@@ -82,22 +87,25 @@ impl Reference {
 
     /// Whether a volume could not be mounted, which keeps every container of the pod from starting.
     pub fn blocks_the_pod(&self, data: Option<&Data>) -> bool {
-        self.uses.iter().any(|used| used.via >= Via::Volume && used.is_blocked_by(data))
+        self.uses.iter().any(|used| used.is_volume() && used.is_blocked_by(data))
     }
 
     /// Whether no container that reads the source could even start. A missing variable stops its
     /// own container, and a missing volume stops them all.
     pub fn blocks_every_reader(&self, data: Option<&Data>) -> bool {
         let blocked = || self.uses.iter().filter(|used| used.is_blocked_by(data));
-        let stops =
-            |blocked: &Use, used: &Use| blocked.via >= Via::Volume || blocked.container == used.container;
+        let stops = |blocked: &Use, used: &Use| blocked.is_volume() || blocked.container == used.container;
         self.uses.iter().all(|used| blocked().any(|blocked| stops(blocked, used)))
     }
 }
 
 /// All references of one pod spec, in the order of their names.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct References(Vec<Reference>);
+pub struct References {
+    mounted: Vec<Reference>,
+    /// The sources of the volumes that no container of this spec mounts.
+    unmounted: Vec<Reference>,
+}
 
 impl References {
     pub fn of(pod_spec: &Value) -> References {
@@ -111,19 +119,41 @@ impl References {
                 }
             }
         }
-        found.0.shrink_to_fit();
-        found.0.iter_mut().for_each(|reference| reference.uses.shrink_to_fit());
+        found.mounted.shrink_to_fit();
+        for reference in &mut found.mounted {
+            reference.uses.shrink_to_fit();
+        }
+        found.unmounted = unmounted_volumes(pod_spec);
         found
     }
 
+    /// These references and those of the unmounted volumes, or `None` if there is no such volume.
+    pub fn with_unmounted_volumes(&self) -> Option<References> {
+        if self.unmounted.is_empty() {
+            return None;
+        }
+        let mut all = References { mounted: self.mounted.clone(), unmounted: Vec::new() };
+        for Reference { source, uses } in &self.unmounted {
+            for used in uses {
+                all.insert(source.clone(), used.clone());
+            }
+        }
+        Some(all)
+    }
+
+    pub fn has_unmounted_volume(&self, source: &SourceRef) -> bool {
+        self.unmounted.iter().any(|reference| reference.source == *source)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Reference> {
-        self.0.iter()
+        self.mounted.iter()
     }
 
     pub fn get(&self, source: &SourceRef) -> Option<&Reference> {
-        self.position(source).ok().and_then(|index| self.0.get(index))
+        self.position(source).ok().and_then(|index| self.mounted.get(index))
     }
 
+    /// Records hold this hash, so it must stay the same from release to release.
     pub fn digest(&self) -> Digest {
         Digest::of(
             self.iter().map(|reference| serde_json::json!([reference.source, reference.view()]).to_string()),
@@ -131,7 +161,7 @@ impl References {
     }
 
     fn position(&self, source: &SourceRef) -> Result<usize, usize> {
-        self.0.binary_search_by(|reference| reference.source.cmp(source))
+        self.mounted.binary_search_by(|reference| reference.source.cmp(source))
     }
 
     fn add_environment(&mut self, container: &Value) {
@@ -198,12 +228,30 @@ impl References {
         if text(name).is_empty() {
             return;
         }
-        let source = SourceRef::local(kind, text(name));
+        // No source has a name of more than 253 characters, so cutting one beyond that changes no outcome.
+        let source = SourceRef::local(kind, truncate(text(name), 260));
+        self.insert(source, used);
+    }
+
+    fn insert(&mut self, source: SourceRef, used: Use) {
         match self.position(&source) {
-            Ok(index) => self.0[index].uses.push(used),
-            Err(index) => self.0.insert(index, Reference { source, uses: vec![used] }),
+            Ok(index) => self.mounted[index].uses.push(used),
+            Err(index) => self.mounted.insert(index, Reference { source, uses: vec![used] }),
         }
     }
+}
+
+fn unmounted_volumes(pod_spec: &Value) -> Vec<Reference> {
+    let containers = items(&pod_spec["initContainers"]).iter().chain(items(&pod_spec["containers"]));
+    let mounts = containers.flat_map(|container| items(&container["volumeMounts"]));
+    let mounted: BTreeSet<_> = mounts.map(|mount| text(&mount["name"])).collect();
+    let mut found = References::default();
+    for volume in items(&pod_spec["volumes"]) {
+        if !mounted.contains(text(&volume["name"])) {
+            found.add_volume("", volume, None);
+        }
+    }
+    found.mounted
 }
 
 fn required(selector: &Value, keys: Vec<String>) -> Option<Vec<String>> {
@@ -234,7 +282,7 @@ mod tests {
 
     fn mounted(files: Value, mount: Value) -> Reference {
         let spec = json!({"containers": [{"volumeMounts": [mount]}], "volumes": [{"name": "v", "configMap": files}]});
-        References::of(&spec).0.remove(0)
+        References::of(&spec).mounted.remove(0)
     }
 
     #[test]
@@ -279,8 +327,9 @@ mod tests {
     #[test]
     fn a_missing_variable_stops_only_its_own_container() {
         let container = |name, optional| json!({"name": name, "envFrom": [{"secretRef": {"name": "s", "optional": optional}}]});
-        let blocks =
-            |containers| References::of(&json!({"containers": containers})).0[0].blocks_every_reader(None);
+        let blocks = |containers| {
+            References::of(&json!({"containers": containers})).mounted[0].blocks_every_reader(None)
+        };
         assert!(blocks(json!([container("a", false), container("b", false)])));
         assert!(!blocks(json!([container("a", false), container("b", true)])));
     }

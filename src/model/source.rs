@@ -4,6 +4,8 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
+use super::escape_controls;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SourceKind {
@@ -17,7 +19,7 @@ pub enum SourceKind {
 impl SourceKind {
     pub const TRACKED: [SourceKind; 3] =
         [SourceKind::ConfigMap, SourceKind::Secret, SourceKind::ProviderClass];
-    /// Those that hold data.
+    /// The kinds that hold data.
     pub const ALL: [SourceKind; 2] = [SourceKind::ConfigMap, SourceKind::Secret];
 
     /// Takes every spelling that kubectl takes.
@@ -90,9 +92,11 @@ impl SourceRef {
 
 impl fmt::Display for SourceRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Kubernetes does not validate the name in a volume, so it can hold anything.
+        let name = escape_controls(&self.name);
         match &self.namespace {
-            Some(namespace) => write!(f, "{}/{namespace}/{}", self.kind, self.name),
-            None => write!(f, "{}/{}", self.kind, self.name),
+            Some(namespace) => write!(f, "{}/{}/{name}", self.kind, escape_controls(namespace)),
+            None => write!(f, "{}/{name}", self.kind),
         }
     }
 }
@@ -130,8 +134,9 @@ impl From<SourceRef> for String {
 pub struct SourceSettings {
     /// None if freshen's own annotation does not say.
     pub ignored: Option<bool>,
+    /// Reloader's `ignore` annotation is set.
     pub ignored_by_others: bool,
-    /// It counts for the workloads that track only marked sources.
+    /// Reloader's `match` annotation is set, so the source counts for workloads that have `search`.
     pub marked: bool,
     pub without_canary: bool,
 }
@@ -144,9 +149,24 @@ pub enum KeyFilter {
     Except(BTreeSet<String>),
 }
 
+impl Default for KeyFilter {
+    fn default() -> KeyFilter {
+        KeyFilter::ALL
+    }
+}
+
 impl KeyFilter {
     pub const ALL: KeyFilter = KeyFilter::Except(BTreeSet::new());
     pub const NONE: KeyFilter = KeyFilter::Only(BTreeSet::new());
+
+    pub fn is_all(&self) -> bool {
+        *self == KeyFilter::ALL
+    }
+
+    /// Whether every key that passes `other` passes this filter too.
+    pub fn includes(&self, other: &KeyFilter) -> bool {
+        self.intersect(other) == *other
+    }
 
     pub fn covers(&self, key: &str) -> bool {
         match self {

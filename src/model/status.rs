@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Time, truncate};
+use super::{Time, escape_controls, truncate};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -21,7 +21,7 @@ impl State {
     pub const ALL: [State; 6] =
         [State::Fresh, State::Waiting, State::Held, State::Rolling, State::Failed, State::Unknown];
 
-    /// Whether it will not get anywhere by itself, or not soon.
+    /// Whether a workload in this state will not get anywhere by itself, or not soon.
     pub fn is_stopped(self) -> bool {
         matches!(self, State::Held | State::Failed | State::Unknown)
     }
@@ -36,12 +36,12 @@ impl fmt::Display for State {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Reason {
     UpToDate,
-    /// It has opted in, and no operator has seen it.
+    /// The workload has opted in, and no operator has seen it.
     Unrecorded,
     Settling,
-    /// Its restart is due.
+    /// The restart is due.
     Queued,
-    /// Its previous restart is still under way.
+    /// The previous restart is still under way.
     Finishing,
     Canary,
     ConcurrencyLimit,
@@ -62,12 +62,16 @@ pub enum Reason {
     RolloutPaused,
     Partitioned,
     Pinned,
-    /// A restart in progress is waiting for a budget, or for a Job to end.
+    /// A restart in progress is waiting for a PDB, a running Job or a dead node.
     Blocked,
     OnDelete,
     BadRecord,
     TooManySources,
-    /// One that a later release wrote.
+    /// The API server keeps refusing the patch, as when an admission policy denies it.
+    WriteFailed,
+    /// Another tool keeps removing the record, so a command cannot tell what the pods have.
+    RecordDropped,
+    /// A later release wrote a reason that this one does not know.
     #[serde(other)]
     Other,
 }
@@ -75,54 +79,43 @@ pub enum Reason {
 impl Reason {
     /// Whether a hold for this reason is what someone set up, and so no cause for alarm.
     pub fn is_intentional(self) -> bool {
-        matches!(
-            self,
-            Reason::RolloutPaused
-                | Reason::Partitioned
-                | Reason::Paused
-                | Reason::Notify
-                | Reason::Window
-                | Reason::CanaryRetry
-        ) || self.state() == State::Waiting
+        use Reason::*;
+        matches!(self, RolloutPaused | Partitioned | Paused | Notify | Window | CanaryRetry)
+            || self.state() == State::Waiting
     }
 
-    /// Whether it stops a restart that is otherwise due.
+    /// Whether the reason stops a restart that is otherwise due.
     pub fn is_gate(self) -> bool {
         use Reason::*;
-        matches!(
-            self,
-            Finishing
-                | Canary
-                | ConcurrencyLimit
-                | Halted
-                | CanaryRetry
-                | Paused
-                | Notify
-                | Window
-                | BadWindow
-                | RestartLimit
-                | Other
-        )
+        let by_fleet = matches!(self, Canary | ConcurrencyLimit | Halted | CanaryRetry);
+        let by_workload = matches!(self, Finishing | Paused | Notify | Window | BadWindow | RestartLimit);
+        by_fleet || by_workload || self == Other
     }
 
+    /// Whether `freshen approve` lets a change past a hold for this reason. The operator's gates and
+    /// the command both go by this, so the command cannot promise what the operator will not do.
     pub fn yields_to_approval(self) -> bool {
-        self.is_gate() && self != Reason::Paused
-            || matches!(self, Reason::Undone | Reason::RolloutFailed | Reason::Partitioned | Reason::OnDelete)
+        use Reason::*;
+        match self {
+            Canary | ConcurrencyLimit | Halted | CanaryRetry | Notify | Window | BadWindow | RestartLimit
+            | Undone | OnDelete | Deploying | RolloutFailed | Other => true,
+            UpToDate | Unrecorded | Settling | Queued | Finishing | Paused | Restarting | SourceMissing
+            | SourceUnreadable | RolloutPaused | Partitioned | Pinned | Blocked | BadRecord
+            | TooManySources | WriteFailed | RecordDropped => false,
+        }
     }
 
     pub fn state(self) -> State {
+        use Reason::*;
         match self {
-            Reason::UpToDate => State::Fresh,
-            Reason::Unrecorded
-            | Reason::Settling
-            | Reason::Queued
-            | Reason::Finishing
-            | Reason::Canary
-            | Reason::ConcurrencyLimit => State::Waiting,
-            Reason::Restarting | Reason::Deploying => State::Rolling,
-            Reason::RolloutFailed => State::Failed,
-            Reason::SourceUnreadable => State::Unknown,
-            _ => State::Held,
+            UpToDate => State::Fresh,
+            Unrecorded | Settling | Queued | Finishing | Canary | ConcurrencyLimit => State::Waiting,
+            Restarting | Deploying => State::Rolling,
+            RolloutFailed => State::Failed,
+            SourceUnreadable | RecordDropped => State::Unknown,
+            Halted | CanaryRetry | Paused | Notify | Window | BadWindow | RestartLimit | SourceMissing
+            | Undone | RolloutPaused | Partitioned | Pinned | Blocked | OnDelete | BadRecord
+            | TooManySources | WriteFailed | Other => State::Held,
         }
     }
 }
@@ -146,7 +139,8 @@ pub struct Status {
 
 impl Status {
     pub fn new(reason: Reason, message: impl AsRef<str>, since: Option<Time>) -> Status {
-        Status { reason, message: truncate(message.as_ref(), 1000).to_owned(), since, until: None }
+        let message = truncate(&escape_controls(message.as_ref()), 1000).to_owned();
+        Status { reason, message, since, until: None }
     }
 
     pub fn state(&self) -> State {
@@ -166,7 +160,9 @@ pub enum WarningReason {
     BadAnnotation,
     BadRecord,
     CannotSurge,
+    DeadNode,
     ImmutableSource,
+    MayOverlap,
     NotRerun,
     RecordDropped,
     SettingsChanged,

@@ -1,45 +1,54 @@
-//! `freshen run`: starts the parts of the operator, on one thread, and stops them in order.
+//! `freshen run`: starts the parts of the operator, and stops them in order.
+//!
+//! ```text
+//! watches --> index --> controller --> reconcile --> decide
+//!              ^  |     (kube-runtime)     |
+//!              |  v                        +--> actions --> API server
+//!            readers                       +--> sinks: log, Events, notifications, metrics
+//! ```
+//!
+//! All parts are futures on one thread, and share one [`Context`].
 
-mod course;
+mod actions;
+mod context;
+mod controller;
 mod definitions;
-mod driver;
-mod engine;
-mod feeds;
-mod jobs;
+mod fetch;
 mod leader;
-mod reach;
+mod leadership;
+mod readers;
+mod reconcile;
+mod reconcile_state;
+mod retry;
 mod server;
 mod sinks;
+mod state;
 #[cfg(test)]
 mod tests;
-mod timers;
-mod turnstile;
+mod watches;
 
-use std::{cell::RefCell, io, net::SocketAddr, rc::Rc, time::Duration};
+use std::{io, net::SocketAddr, pin::pin, rc::Rc, time::Duration};
 
-use driver::Driver;
-use engine::{Engine, Mode};
+use context::Context;
 use leader::Election;
-pub use reach::{Namespaces, WatchScope};
-use sinks::metrics::Metrics;
 pub use sinks::notify::{Format, Webhook};
-use sinks::publisher::Publisher;
+use sinks::{metrics::Metrics, publisher::Publisher};
+use state::{Mode, State};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
-    sync::watch,
-    task::spawn_local,
-    time::{sleep, timeout},
+    time::timeout,
 };
+pub use watches::{Namespaces, WatchScope};
 
-use crate::{cluster::Cluster, decide::Rules, index::Index, model::Scope};
+use crate::{cluster::Cluster, decide::Rules, model::Scope};
 
-/// After SIGTERM, writes under way get this long, and then so do their Events and the Lease.
-const FAREWELL: Duration = Duration::from_secs(1);
+/// After SIGTERM, the writes under way get this long. Then their Events and the Lease get as long again.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
 
 pub struct Options {
     pub scope: Scope,
-    pub reach: WatchScope,
+    pub watch_scope: WatchScope,
     pub rules: Rules,
     pub dry_run: bool,
     /// The name of the Lease, if there is to be an election.
@@ -62,7 +71,7 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<(), Error> {
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::Signals)?;
     let listener =
         TcpListener::bind(options.listen).await.map_err(|error| Error::Listen(options.listen, error))?;
-    options.introduce();
+    options.log_start();
     let shutdown = async {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -81,59 +90,49 @@ async fn run_until(
     shutdown: impl Future<Output = ()>,
 ) {
     let instance = std::env::var("HOSTNAME").unwrap_or_else(|_| "freshen".into());
-    let lease = options.lease.filter(|_| !options.dry_run);
-    let mut election = lease.map(|name| Election::new(cluster.clone(), name, &instance));
-    let mode = match (options.dry_run, &election) {
-        (true, _) => Mode::DryRun,
-        (false, Some(_)) => Mode::Follow,
-        (false, None) => Mode::Lead,
-    };
-    let engine = Rc::new(RefCell::new(Engine::new(Index::new(Some(options.scope)), options.rules, mode)));
     let metrics = Rc::new(Metrics::new());
-    if let Some(listener) = listener {
-        spawn_local(server::serve(listener, Rc::clone(&engine), Rc::clone(&metrics), cluster.clone()));
-    }
-    let publisher = match mode {
-        Mode::DryRun => Publisher::to_log(Rc::clone(&metrics)),
-        _ => Publisher::new(Rc::clone(&metrics), cluster.clone(), instance, options.webhook),
+    let mut election = None;
+    let (mode, publisher) = if options.dry_run {
+        (Mode::DryRun, Publisher::to_log(Rc::clone(&metrics)))
+    } else {
+        election = options.lease.map(|name| Election::new(cluster.clone(), name, &instance));
+        let mode = if election.is_some() { Mode::Follower } else { Mode::Leader };
+        (mode, Publisher::new(Rc::clone(&metrics), cluster.clone(), instance, options.webhook))
     };
-    let term = watch::Sender::new(None);
-    let mut driver = Driver::new(cluster, options.reach, &engine, &metrics, &publisher);
+    let state = State::new(options.scope, options.watch_scope, &options.rules, mode);
+    let context = Context::new(cluster, options.rules, state, metrics, publisher, election.is_some());
 
-    let elected = election.is_some().then(|| term.subscribe());
-    let campaign = async {
-        match &mut election {
-            Some(election) => {
-                // One that cannot list would hold the Lease, and decide nothing.
-                while !engine.borrow().ready {
-                    sleep(Duration::from_millis(100)).await;
-                }
-                election.run(&term, &metrics).await
-            }
-            None => std::future::pending().await,
+    {
+        let mut controller = pin!(controller::run(&context));
+        // Only `shutdown` ever ends. The order is fixed, so that a test runs the same way each time.
+        tokio::select! {
+            biased;
+            () = shutdown => {}
+            () = leadership::run(&context, election.as_mut()) => {}
+            () = server::serve(&context, listener) => {}
+            () = watches::run(&context) => {}
+            () = readers::run(&context) => {}
+            () = &mut controller => {}
         }
-    };
-    tokio::select! {
-        () = shutdown => {}
-        () = campaign => {}
-        () = driver.run(elected) => {}
+        tracing::info!("stopping");
+        context.update(|state| state.is_stopping = true);
+        _ = timeout(SHUTDOWN_GRACE, controller).await;
     }
 
-    tracing::info!("stopping");
-    _ = timeout(FAREWELL, driver.finish()).await;
-    drop(driver);
     let resign = async {
-        if let Some(election) = election {
-            _ = election.resign().await.inspect_err(|error| tracing::warn!("{error}"));
+        if let Some(election) = election
+            && let Err(error) = election.resign().await
+        {
+            tracing::warn!("{error}");
         }
     };
-    _ = timeout(FAREWELL, futures::future::join(resign, publisher.close())).await;
+    _ = timeout(SHUTDOWN_GRACE, futures::future::join(resign, context.into_publisher().close())).await;
 }
 
 impl Options {
-    fn introduce(&self) {
+    fn log_start(&self) {
         tracing::info!(version = %env!("CARGO_PKG_VERSION"), listen = %self.listen, dry_run = self.dry_run, "starting");
-        if let Namespaces::Only(names) = &self.reach.namespaces {
+        if let Namespaces::Only(names) = &self.watch_scope.namespaces {
             let off = "off in this form: other namespaces, following namespaces by their labels, and surging on drain";
             tracing::info!(
                 "working in {} only, with no cluster-wide right; {off}",

@@ -1,60 +1,50 @@
 //! The health and metrics routes.
 
-use std::{cell::RefCell, convert::Infallible, rc::Rc, time::Duration};
+use std::{convert::Infallible, time::Duration};
 
+use futures::{StreamExt, stream::FuturesUnordered};
 use http::{Request, Response, StatusCode, header::CONTENT_TYPE};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{
-    net::TcpListener,
-    task::JoinSet,
+    net::{TcpListener, TcpStream},
     time::{sleep, timeout},
 };
 
-use super::{engine::Engine, sinks::metrics::Metrics};
-use crate::cluster::Cluster;
+use super::Context;
 
 /// A client gets this long for its one request, so that idle ones cannot use up the connections.
 const TIMEOUT: Duration = Duration::from_secs(10);
-const MOST_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
 
-pub async fn serve(
-    listener: TcpListener,
-    engine: Rc<RefCell<Engine>>,
-    metrics: Rc<Metrics>,
-    cluster: Cluster,
-) {
-    let mut connections = JoinSet::new();
+/// Never returns.
+pub async fn serve(context: &Context, listener: Option<TcpListener>) {
+    let Some(listener) = listener else { return std::future::pending().await };
+    let mut connections = FuturesUnordered::new();
     loop {
-        while connections.try_join_next().is_some() {}
-        if connections.len() >= MOST_CONNECTIONS {
-            connections.join_next().await;
+        tokio::select! {
+            Some(()) = connections.next() => {}
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                Ok((stream, _)) => connections.push(serve_connection(context, stream)),
+                // The process may be out of file descriptors for the moment.
+                Err(_) => sleep(Duration::from_millis(100)).await,
+            },
         }
-        let Ok((stream, _)) = listener.accept().await else {
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let (engine, metrics, cluster) = (Rc::clone(&engine), Rc::clone(&metrics), cluster.clone());
-        let service = service_fn(move |request| {
-            std::future::ready(Ok::<_, Infallible>(answer(&request, &engine.borrow(), &metrics, &cluster)))
-        });
-        connections.spawn_local(timeout(
-            TIMEOUT,
-            http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service),
-        ));
     }
 }
 
-fn answer<B>(
-    request: &Request<B>,
-    engine: &Engine,
-    metrics: &Metrics,
-    cluster: &Cluster,
-) -> Response<String> {
+async fn serve_connection(context: &Context, stream: TcpStream) {
+    let service = service_fn(|request| std::future::ready(Ok::<_, Infallible>(answer(context, &request))));
+    let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+    _ = timeout(TIMEOUT, connection).await;
+}
+
+fn answer<B>(context: &Context, request: &Request<B>) -> Response<String> {
+    let state = context.state();
     let (status, body) = match request.uri().path() {
         "/healthz" => (StatusCode::OK, "ok\n".into()),
-        "/metrics" => (StatusCode::OK, metrics.render(engine, cluster.now())),
-        "/readyz" if engine.ready => (StatusCode::OK, "ready\n".into()),
+        "/metrics" => (StatusCode::OK, context.metrics.render(&state, context.cluster.now())),
+        "/readyz" if state.watches.is_ready() => (StatusCode::OK, "ready\n".into()),
         "/readyz" => {
             (StatusCode::SERVICE_UNAVAILABLE, "not every list is complete; the log says why\n".into())
         }

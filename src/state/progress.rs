@@ -1,27 +1,26 @@
 //! A restart that takes more than one write, as the annotation `freshen.dev/progress` keeps it.
-//!
-//! It is stored in clusters, so every later release reads this format whole.
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{PodSet, Time};
-
-const FORMAT: u64 = 1;
+use super::{FORMAT, unknown::UnknownFields};
+use crate::model::{PodSet, Time, truncate};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Progress {
     v: u64,
-    /// The workload's: a copy on another counts as none.
+    /// The workload's UID. Progress that was copied to another workload counts as none.
     uid: String,
     pub by: Author,
-    /// When it began, or last moved in a way that the pods do not show.
+    /// When the restart began, or last advanced in a way that the pods do not show.
     pub since: Time,
     pub task: Task,
-    /// What it is waiting for, if that is out of freshen's hands.
+    /// What the restart is waiting for, if that is out of freshen's hands, such as a PDB.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blocked: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
+    #[serde(skip)]
+    unknown: UnknownFields,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,31 +45,62 @@ pub enum Task {
     Instantiate { after: Option<i64> },
 }
 
-/// The one pod more that keeps the number of Ready pods from dropping.
+/// The extra replica that keeps a ReplicaSet's number of Ready pods from dropping during evictions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Extra {
+    /// The restart does without one.
     Without,
+    /// One is to be added before the next eviction.
     Wanted,
-    /// The replica count was this before.
+    /// One was added, and the replica count was this before.
     AddedTo(u32),
-    /// The count is back, and freshen still owns its field.
+    /// The replica count is back, but `managedFields` still lists freshen as its owner.
     Removed,
 }
 
 impl Progress {
     pub fn new(uid: &str, by: Author, task: Task, now: Time) -> Progress {
-        Progress { v: FORMAT, uid: uid.into(), by, since: now, task, blocked: None, failure: None }
+        Progress {
+            v: FORMAT,
+            uid: uid.into(),
+            by,
+            since: now,
+            task,
+            blocked: None,
+            failure: None,
+            unknown: UnknownFields::default(),
+        }
     }
 
+    /// `None` if the annotation is damaged, is another workload's, or is not understood.
     pub fn read(annotation: &str, uid: &str) -> Option<Progress> {
-        serde_json::from_str(annotation)
-            .ok()
-            .filter(|progress: &Progress| progress.v == FORMAT && progress.uid == uid)
+        Progress::read_strictly(annotation, uid).ok().flatten()
+    }
+
+    /// An error is a clause about a value that a later release may have written.
+    pub(super) fn read_strictly(annotation: &str, uid: &str) -> Result<Option<Progress>, String> {
+        #[derive(Deserialize)]
+        struct Header {
+            v: u64,
+            uid: String,
+        }
+        let Ok(header) = serde_json::from_str::<Header>(annotation) else { return Ok(None) };
+        if header.uid != uid || header.v < FORMAT {
+            return Ok(None);
+        }
+        if header.v > FORMAT {
+            return Err(format!("the restart's progress has format {}, of a later release", header.v));
+        }
+        let mut progress: Progress = serde_json::from_str(annotation).map_err(|error| {
+            format!("the restart's progress is not understood ({})", truncate(&error.to_string(), 200))
+        })?;
+        progress.unknown = UnknownFields::between(annotation, &progress);
+        Ok(Some(progress))
     }
 
     pub fn encode(&self) -> String {
-        serde_json::to_string(self).expect("progress has no map")
+        self.unknown.encode_with(self)
     }
 
     pub fn extra(&self) -> Extra {
@@ -82,23 +112,5 @@ impl Progress {
             *extra = new;
         }
         self
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::Value;
-
-    use super::*;
-
-    #[test]
-    fn format_1_is_read_whole_and_written_the_same() {
-        let golden: Vec<Value> =
-            serde_json::from_str(include_str!("../../tests/golden/progress-v1.json")).unwrap();
-        for example in golden {
-            let written = Progress::read(&example.to_string(), "workload-uid").unwrap().encode();
-            assert_eq!(serde_json::from_str::<Value>(&written).unwrap(), example);
-            assert_eq!(Progress::read(&written, "another"), None);
-        }
     }
 }

@@ -1,9 +1,9 @@
 //! A workload together with what freshen has stored on it.
 
-use std::ops::Deref;
+use std::{ops::Deref, sync::Arc};
 
-use super::{Author, Progress, record::Stored};
-use crate::model::{Annotations, Kind, Object, Policy, Scope, WorkloadObject, annotation};
+use super::{Author, Progress, Stored, stored::NotUnderstood};
+use crate::model::{Annotations, Kind, Object, Policy, ResourceVersion, Scope, WorkloadObject, annotation};
 
 /// It dereferences to the [`WorkloadObject`], so `workload.id` and `workload.rollout` work on both.
 #[derive(Clone, Debug)]
@@ -25,15 +25,47 @@ impl Workload {
     pub fn reduce(kind: &'static Kind, object: &Object) -> Workload {
         let metadata = &object.metadata;
         let stored = |key| metadata.annotations.get(key).map(String::as_str);
-        let record = Stored::read(stored(annotation::RECORD), &metadata.uid);
-        let progress = stored(annotation::PROGRESS).and_then(|text| Progress::read(text, &metadata.uid));
-
-        let mut object = WorkloadObject::reduce(kind, object);
-        // The workload's own controller knows nothing of a restart that the operator does pod by pod.
-        if progress.as_ref().is_some_and(|progress| progress.by == Author::Operator) {
-            object.rollout.finished = Some(false);
+        let mut record = Stored::read(stored(annotation::RECORD), &metadata.uid);
+        // A record is written on top of the version that it names, so it cannot name a later one. A
+        // forged revision would otherwise outrank every record that freshen writes afterwards.
+        if let Stored::Present(record) = &mut record
+            && record.revision >= metadata.version
+        {
+            Arc::make_mut(record).revision = ResourceVersion(0);
         }
-        Workload { object, record, progress: progress.map(Box::new) }
+
+        let mut progress = None;
+        match stored(annotation::PROGRESS).map(|text| Progress::read_strictly(text, &metadata.uid)) {
+            Some(Ok(read)) => progress = read,
+            Some(Err(what)) if !matches!(record, Stored::NotUnderstood(_)) => {
+                let canary = record.record().and_then(|record| record.canary.clone());
+                record = Stored::NotUnderstood(Box::new(NotUnderstood {
+                    what,
+                    annotation: annotation::PROGRESS,
+                    canary,
+                }));
+            }
+            Some(Err(_)) | None => {}
+        }
+
+        let mut workload = Workload { object: WorkloadObject::reduce(kind, object), record, progress: None };
+        if let Some(progress) = progress {
+            workload.set_progress(progress);
+        }
+        workload
+    }
+
+    pub fn set_progress(&mut self, progress: Progress) {
+        // The workload's own controller knows nothing of a restart that the operator does pod by pod.
+        if progress.by == Author::Operator {
+            self.object.rollout.finished = Some(false);
+        }
+        self.progress = Some(Box::new(progress));
+    }
+
+    /// The restart of several steps that the operator is carrying out, if there is one.
+    pub fn operator_progress(&self) -> Option<&Progress> {
+        self.progress.as_deref().filter(|progress| progress.by == Author::Operator)
     }
 
     /// Joins a Deployment and the Argo Rollout that names it in `workloadRef` into one workload.

@@ -1,20 +1,22 @@
-//! A verdict, as someone comes to it who is not the operator.
+//! What a command can tell about one workload: its own decision, and what the operator has recorded.
 
 use std::{collections::BTreeMap, fmt};
 
 use crate::{
-    decide::{Change, Facts, Verdict, approval},
-    model::{KeyFilter, Policy, Reason, SourceRef, State, Status, Time, Warning, join_truncated},
+    decide::{Change, Decision, Facts, Source, approval},
+    model::{
+        KeyFilter, Policy, Reason, SourceRef, State, Status, Time, Warning, WarningReason, join_truncated,
+    },
     state::Workload,
 };
 
 pub struct WorkloadReport {
     pub workload: Workload,
     pub policy: Policy,
-    /// None if the workload is not tracked.
+    /// `None` if the workload is not tracked.
     pub status: Option<Status>,
     pub change: Option<Change>,
-    /// What would approve that change.
+    /// The value of `freshen.dev/approved` that would approve that change.
     pub approval: Option<String>,
     /// The tracked sources, and any other that is required and missing.
     pub sources: BTreeMap<SourceRef, Condition>,
@@ -34,6 +36,18 @@ pub enum Condition {
     Unreadable,
 }
 
+impl Condition {
+    fn of(source: &Source) -> Condition {
+        let Some(data) = &source.latest.data else { return Condition::Missing };
+        let required = source.reference.into_iter().flat_map(|reference| reference.required_keys());
+        Condition::Present {
+            keys: data.within(&source.filter).map(|(key, _)| key.clone()).collect(),
+            lacking: required.filter(|key| !data.digests.contains_key(*key)).map(str::to_owned).collect(),
+            view: source.filter.clone(),
+        }
+    }
+}
+
 /// Something that the pods require, and that is not there.
 pub enum MissingInput<'a> {
     Source(&'a SourceRef),
@@ -50,47 +64,33 @@ impl fmt::Display for MissingInput<'_> {
 }
 
 impl WorkloadReport {
-    /// `written` tells when a source was last written, as far as the source itself shows.
+    /// `last_written` tells when a source was last written, as far as the source itself shows.
     pub fn new(
         facts: &Facts,
-        verdict: Verdict,
-        written: impl Fn(&SourceRef) -> Option<Time>,
+        decision: &Decision,
+        last_written: impl Fn(&SourceRef) -> Option<Time>,
     ) -> WorkloadReport {
         let mut sources = BTreeMap::new();
-        for (name, source) in &facts.sources {
-            let present = source.latest.data.as_ref().map(|data| {
-                let required = source.reference.into_iter().flat_map(|reference| reference.required_keys());
-                Condition::Present {
-                    keys: data.within(&source.view).map(|(key, _)| key.clone()).collect(),
-                    lacking: required
-                        .filter(|key| !data.digests.contains_key(*key))
-                        .map(str::to_owned)
-                        .collect(),
-                    view: source.view.clone(),
-                }
-            });
-            sources.insert(name.clone(), present.unwrap_or(Condition::Missing));
-        }
+        sources.extend(facts.sources.iter().map(|(name, source)| (name.clone(), Condition::of(source))));
         sources.extend(facts.ignored.iter().map(|name| (name.clone(), Condition::Ignored)));
-        sources.extend(facts.absent.iter().map(|name| (name.clone(), Condition::Missing)));
+        sources.extend(facts.untracked_missing.iter().map(|name| (name.clone(), Condition::Missing)));
         sources.extend(facts.unreadable.iter().map(|(name, _)| (name.clone(), Condition::Unreadable)));
 
-        let drifts = verdict.change.iter().flat_map(|change| &change.drifts);
-        let changed = drifts.filter_map(|drift| written(&drift.source)).min();
-        let status =
-            verdict.status.map(|status| with_record(facts, verdict.change.as_ref(), status, changed));
+        let change = decision.change.as_ref();
+        let drifts = change.iter().flat_map(|change| &change.drifts);
+        let changed_at = drifts.filter_map(|drift| last_written(&drift.source)).min();
+        let record = decision.memory.record.as_deref();
         WorkloadReport {
             workload: facts.workload.clone(),
             policy: facts.policy.clone(),
-            status,
-            approval: verdict
-                .record
-                .as_ref()
-                .zip(verdict.change.as_ref())
-                .map(|(record, change)| approval(record, change)),
-            change: verdict.change,
+            status: decision
+                .status
+                .clone()
+                .map(|status| with_recorded_hold(facts, change, status, changed_at)),
+            approval: record.zip(change).map(|(record, change)| approval(record, change)),
+            change: change.cloned(),
             sources,
-            warnings: verdict.warnings,
+            warnings: decision.warnings.clone(),
         }
     }
 
@@ -115,40 +115,67 @@ impl WorkloadReport {
         })
     }
 
-    /// Whether all of its pods run the current values.
+    /// Whether all of its pods run the current values. A pod on a dead node does not run at all.
     pub fn has_landed(&self) -> bool {
-        self.status.as_ref().is_some_and(|status| status.state() == State::Fresh)
-            && self.workload.rollout.is_settled()
+        let is_fresh = self.status.as_ref().is_some_and(|status| status.state() == State::Fresh);
+        let only_dead_nodes_left =
+            self.warnings.iter().any(|warning| warning.reason == WarningReason::DeadNode);
+        is_fresh && (self.workload.rollout.is_settled() || only_dead_nodes_left)
     }
 }
 
-/// Holds that depend on the operator's flags, or on other workloads, are known only from the record.
-fn with_record(facts: &Facts, change: Option<&Change>, status: Status, changed: Option<Time>) -> Status {
+/// A command does not know the operator's flags, nor what other workloads are doing, nor how long a
+/// rollout has stood still. What follows from those, it learns from the hold in the record.
+fn with_recorded_hold(
+    facts: &Facts,
+    change: Option<&Change>,
+    status: Status,
+    changed_at: Option<Time>,
+) -> Status {
     let Some(record) = facts.workload.record.record() else {
-        return match status.reason {
-            Reason::UpToDate => {
-                Status::new(Reason::Unrecorded, "no operator has recorded it yet; is freshen running?", None)
-            }
-            _ => Status { since: changed, ..status },
-        };
+        if status.reason == Reason::UpToDate {
+            return Status::new(
+                Reason::Unrecorded,
+                "no operator has recorded it yet; is freshen running?",
+                None,
+            );
+        }
+        return Status { since: changed_at, ..status };
     };
-    let same_change =
+
+    let is_same_change =
         record.pending.as_ref().map(|pending| pending.change) == change.map(|change| change.digest);
-    let approved = change.is_some_and(|change| facts.workload.approved == Some(approval(record, change)));
-    let hold =
-        record.hold.clone().filter(|hold| same_change && !(approved && hold.reason.yields_to_approval()));
-    match (status.reason, hold) {
-        (Reason::Queued | Reason::Finishing | Reason::Window | Reason::Notify, Some(hold))
-            if hold.reason.is_gate() =>
-        {
-            hold
+    let is_approved = change.is_some_and(|change| facts.workload.approved == Some(approval(record, change)));
+    if let Some(hold) = record.hold.as_deref()
+        && is_same_change
+        && !(is_approved && hold.reason.yields_to_approval())
+    {
+        if hold.reason == status.reason {
+            return status;
         }
-        (Reason::Restarting | Reason::Deploying, Some(hold)) if hold.reason == Reason::RolloutFailed => hold,
-        (reason, Some(hold)) if reason == hold.reason => status,
-        _ if change.is_some() => {
-            Status { since: record.pending.as_ref().map(|pending| pending.onset.at).or(changed), ..status }
+        if knows_better(hold.reason, status.reason) {
+            return hold.clone();
         }
-        (Reason::SourceMissing, _) => Status { since: None, ..status },
-        _ => status,
+    }
+
+    // The snapshot takes a change to be as old as its own read of the source.
+    if change.is_some() {
+        let first_seen = record.pending.as_ref().map(|pending| pending.first_edit.at);
+        return Status { since: first_seen.or(changed_at), ..status };
+    }
+    if status.reason == Reason::SourceMissing {
+        return Status { since: None, ..status };
+    }
+    status
+}
+
+/// Whether the `recorded` reason rests on something that the command's `own` one leaves out.
+fn knows_better(recorded: Reason, own: Reason) -> bool {
+    match own {
+        Reason::Queued | Reason::Finishing | Reason::Window | Reason::Notify => {
+            recorded.is_gate() || recorded == Reason::WriteFailed
+        }
+        Reason::Restarting | Reason::Deploying => matches!(recorded, Reason::RolloutFailed | Reason::Blocked),
+        _ => false,
     }
 }

@@ -7,36 +7,39 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::{
+    MAX_CONCURRENT_REQUESTS, MAX_SINGLE_GETS, WorkloadReport, operator_events, sources::SourceReader,
+};
 use crate::{
     cluster::{Cluster, Collection, Error, allowed},
-    decide::{Fleet, Need, Rules, Setting, decide},
+    decide::{Fetched, Need, OperatorFacts, PastPods, Rules, decide},
+    index::{Index, SeenVia},
     model::{
-        Metadata, Object, Pod, ResourceVersion, SourceBody, SourceId, SourceKind, Time, WorkloadId, kinds,
+        Kind, Metadata, Object, Pod, ResourceVersion, SourceBody, SourceId, SourceKind, SourceRef, Time,
+        WorkloadId,
     },
-    state::Workload,
-};
-use crate::{
-    index::{Index, Read, SeenVia, SourceRead},
-    view::WorkloadReport,
+    state::{Record, Workload},
 };
 
-const AT_ONCE: usize = 16;
-/// Up to this many are asked for one by one, and more than that in one list.
-const FEW: usize = 30;
-/// Everything is taken to have been read this long ago, so that no quiet time is left to wait for.
-const AGE: Duration = Duration::from_secs(3);
-/// The version of a source that is only supposed.
+/// Decisions are made as if this long had passed since the reads, so that no debounce is left to wait for.
+const DECISION_DELAY: Duration = Duration::from_secs(3);
+/// The version of a source that `freshen plan` only supposes to exist.
 pub const SUPPOSED: ResourceVersion = ResourceVersion(u64::MAX);
 
 pub struct ClusterSnapshot<'a> {
     cluster: &'a Cluster,
     index: Index,
     ids: Vec<WorkloadId>,
-    at: Time,
-    /// The version of each source, and when it was last written.
-    listed: BTreeMap<SourceId, (ResourceVersion, Option<Time>)>,
-    /// Kept from one look to the next, so that only what changed is read again.
-    readings: BTreeMap<SourceId, Result<SourceRead, Error>>,
+    read_at: Time,
+    sources: SourceReader<'a>,
+    shares_etcd: BTreeMap<&'static Kind, bool>,
+}
+
+/// The answer to a [`Need`] that takes a request.
+enum Answer {
+    Pods(Vec<Pod>),
+    PastPods(ResourceVersion, PastPods),
+    CopiedRecord(Option<std::sync::Arc<Record>>),
 }
 
 impl<'a> ClusterSnapshot<'a> {
@@ -45,228 +48,168 @@ impl<'a> ClusterSnapshot<'a> {
             cluster,
             index: Index::new(None),
             ids: Vec::new(),
-            at: cluster.now(),
-            listed: BTreeMap::new(),
-            readings: BTreeMap::new(),
+            read_at: cluster.now(),
+            sources: SourceReader::new(cluster),
+            shares_etcd: BTreeMap::new(),
         }
     }
 
-    /// Reads the namespaces and sources of these workloads, and judges each.
+    /// Reads the namespaces and sources of these workloads, and reports on each workload.
     pub async fn look(&mut self, workloads: Vec<Workload>) -> Result<Vec<WorkloadReport>, Error> {
-        (self.index, self.at) = (Index::new(None), self.cluster.now());
-        self.listed.clear();
+        self.index = Index::new(None);
+        self.read_at = self.cluster.now();
         self.ids = workloads.iter().map(|workload| workload.id.clone()).collect();
         let namespaces: BTreeSet<_> = self.ids.iter().map(|id| id.namespace.clone()).collect();
-        let referenced = workloads.iter().flat_map(|workload| {
-            workload.references.iter().map(|found| found.source.resolve(&workload.id.namespace))
-        });
-        let mut referenced: BTreeSet<_> = referenced.collect();
+        let mut referenced = BTreeSet::new();
         for workload in workloads {
-            self.index.put_workload(workload, SeenVia::List, self.at);
+            referenced
+                .extend(workload.references.iter().map(|found| found.source.resolve(&workload.id.namespace)));
+            self.index.put_workload(workload, SeenVia::List, self.read_at);
         }
         self.read_namespaces(&namespaces).await?;
-        for kind in SourceKind::ALL {
-            if self.read_names(kind, &namespaces).await? {
-                referenced.retain(|id| id.kind != kind);
-            }
-        }
-        if referenced.extract_if(.., |id| id.kind == SourceKind::ProviderClass).count() > 0 {
-            self.read_mounts(&namespaces).await?;
-        }
-        // Without a list, only asking for a source shows that it exists and how it is marked.
-        self.readings.retain(|id, reading| {
-            reading.as_ref().is_ok_and(|reading| {
-                self.listed.get(id).is_some_and(|(version, _)| *version == reading.version)
-            })
-        });
-        self.read_each(referenced).await?;
-        self.judge().await
+        self.sources.list(&mut self.index, &namespaces, referenced, self.read_at).await?;
+
+        let mut reports = self.judge().await?;
+        operator_events::explain_delays(self.cluster, &mut reports).await?;
+        Ok(reports)
     }
 
     /// Has a source take other values, after a [`ClusterSnapshot::look`] and before a [`ClusterSnapshot::judge`].
     pub fn suppose(&mut self, id: &SourceId, mut body: SourceBody) -> Result<(), Error> {
-        (body.metadata.namespace, body.metadata.name, body.metadata.version) =
-            (id.namespace.clone(), id.name.clone(), SUPPOSED);
-        self.index.put_source(id.kind, body.metadata.clone(), SeenVia::List, self.at);
-        self.readings.insert(id.clone(), Ok(latest(id).reduce(SUPPOSED, Some(body))?));
+        body.metadata.namespace.clone_from(&id.namespace);
+        body.metadata.name.clone_from(&id.name);
+        body.metadata.version = SUPPOSED;
+        self.index.put_source(id.kind, body.metadata.clone(), SeenVia::List, self.read_at);
+        self.sources.suppose(id, body)
+    }
+
+    /// Decides on each workload. What the decisions need is fetched in rounds, for all workloads at once.
+    pub async fn judge(&mut self) -> Result<Vec<WorkloadReport>, Error> {
+        let rules = Rules::without_waiting();
+        let mut reports = BTreeMap::new();
+        let mut undecided: BTreeMap<_, _> =
+            self.ids.iter().map(|id| (id.clone(), Fetched::default())).collect();
+        while !undecided.is_empty() {
+            let mut needs = Vec::new();
+            for (id, fetched) in &undecided {
+                match self.try_to_decide(id, &rules, fetched) {
+                    Some(Ok(report)) => _ = reports.insert(id.clone(), report),
+                    Some(Err(need)) => needs
+                        .extend(self.index.workload(id).map(|workload| (Workload::clone(workload), need))),
+                    None => {}
+                }
+            }
+            undecided.retain(|id, _| !reports.contains_key(id));
+            self.fetch(needs, &mut undecided).await?;
+            self.sources.answer_reads(&mut self.index, self.read_at).await?;
+        }
+        Ok(reports.into_values().collect())
+    }
+
+    /// `None` while one of the workload's sources has not been read.
+    fn try_to_decide(
+        &mut self,
+        id: &WorkloadId,
+        rules: &Rules,
+        fetched: &Fetched,
+    ) -> Option<Result<WorkloadReport, Need>> {
+        self.index.track(id, rules, self.read_at);
+        let facts = self.index.facts(id, rules, OperatorFacts::default(), fetched, self.read_at)?;
+        let decision = match decide(&facts, self.read_at + DECISION_DELAY) {
+            Ok(decision) => decision,
+            Err(need) => return Some(Err(need)),
+        };
+        let last_written = |name: &SourceRef| self.sources.last_written(&name.resolve(&id.namespace));
+        let report = WorkloadReport::new(&facts, &decision, last_written);
+        *self.index.memory_mut(id)? = decision.memory;
+        Some(Ok(report))
+    }
+
+    async fn fetch(
+        &mut self,
+        needs: Vec<(Workload, Need)>,
+        undecided: &mut BTreeMap<WorkloadId, Fetched>,
+    ) -> Result<(), Error> {
+        let mut requests = Vec::new();
+        for (workload, need) in needs {
+            let Some(fetched) = undecided.get_mut(&workload.id) else { continue };
+            match need {
+                Need::Source(name, version) => {
+                    self.index.reread(&name.resolve(&workload.id.namespace), version, self.read_at)
+                }
+                Need::SharesEtcd => fetched.shares_etcd = Some(self.shares_etcd(&workload).await?),
+                // Only the operator's surge asks for these, and a snapshot knows of no draining node.
+                Need::DrainConstraints => fetched.drain_constraints = Some(Default::default()),
+                Need::Pods | Need::PodsAsOf(_) | Need::CopiedRecord => requests.push((workload, need)),
+            }
+        }
+
+        let (cluster, now) = (self.cluster, self.read_at + DECISION_DELAY);
+        let answers = stream::iter(requests).map(async |(workload, need)| {
+            Ok::<_, Error>((workload.id.clone(), request(cluster, &workload, need, now).await?))
+        });
+        let mut answers = answers.buffer_unordered(MAX_CONCURRENT_REQUESTS);
+        while let Some((id, answer)) = answers.try_next().await? {
+            let Some(fetched) = undecided.get_mut(&id) else { continue };
+            match answer {
+                Answer::Pods(pods) => fetched.pods = Some(pods),
+                Answer::PastPods(version, pods) => _ = fetched.past_pods.insert(version, pods),
+                Answer::CopiedRecord(record) => self.index.put_record(&id, record),
+            }
+        }
         Ok(())
     }
 
-    pub async fn judge(&mut self) -> Result<Vec<WorkloadReport>, Error> {
-        let (rules, later) = (Rules::without_waiting(), self.at + AGE);
-        let (mut judged, fleet) = (BTreeMap::new(), Fleet { waiting: true, ..Fleet::default() });
-        while judged.len() < self.ids.len() {
-            let mut needs = Vec::new();
-            for id in self.ids.iter().filter(|id| !judged.contains_key(*id)).cloned().collect::<Vec<_>>() {
-                let Some(facts) = self.index.gather(&id, Setting { rules: &rules, fleet: &fleet }, self.at)
-                else {
-                    continue;
-                };
-                match decide(&facts, later) {
-                    Ok(verdict) => {
-                        let written = |name: &_| {
-                            self.listed.get(&crate::model::SourceRef::resolve(name, &id.namespace))?.1
-                        };
-                        judged.insert(id.clone(), WorkloadReport::new(&facts, verdict.clone(), written));
-                        self.index.remember(&id, &verdict);
-                    }
-                    Err(Need::CopiedRecord) => {
-                        let record = self.cluster.copied_record(facts.workload).await?;
-                        self.index.recall(&id, record);
-                    }
-                    // Only a drain asks for these, and a survey knows of none.
-                    Err(Need::DrainConstraints) => self.index.put_surroundings(&id, Default::default()),
-                    Err(Need::Pods(at)) => needs.push((facts.workload.clone(), at)),
-                    Err(Need::Source(name, version)) => {
-                        self.index.confirm(&name.resolve(&id.namespace), version, self.at)
-                    }
-                }
-            }
-            self.read_data().await?;
-            self.read_pods(needs, later).await?;
+    async fn shares_etcd(&mut self, workload: &Workload) -> Result<bool, Error> {
+        if let Some(known) = self.shares_etcd.get(workload.id.kind) {
+            return Ok(*known);
         }
-        Ok(judged.into_values().collect())
+        let is_shared = self.cluster.shares_etcd_with_sources(workload, &SourceKind::ALL).await?;
+        self.shares_etcd.insert(workload.id.kind, is_shared);
+        Ok(is_shared)
     }
 
     async fn read_namespaces(&mut self, names: &BTreeSet<String>) -> Result<(), Error> {
-        let (cluster, all) = (self.cluster, Collection::namespaces());
+        let cluster = self.cluster;
+        let all = Collection::namespaces();
         let mut found = BTreeMap::new();
-        let keep = |object: Object| _ = found.insert(object.metadata.name.clone(), object.metadata);
-        if names.len() <= FEW || allowed(cluster.list(&all, None, keep).await)?.is_none() {
+        let mut keep = |object: Object| _ = found.insert(object.metadata.name.clone(), object.metadata);
+        let is_listed =
+            names.len() > MAX_SINGLE_GETS && allowed(cluster.list(&all, None, &mut keep).await)?.is_some();
+        if !is_listed {
             let gets = stream::iter(names).map(async |name| allowed(cluster.get::<Object>(&all, name).await));
-            let got: Vec<_> = gets.buffer_unordered(AT_ONCE).try_collect().await?;
-            found.extend(
-                got.into_iter().flatten().map(|object| (object.metadata.name.clone(), object.metadata)),
-            );
+            let objects: Vec<_> = gets.buffer_unordered(MAX_CONCURRENT_REQUESTS).try_collect().await?;
+            for object in objects.into_iter().flatten() {
+                keep(object);
+            }
         }
+        // A Namespace that the caller may not read counts as one without annotations.
         for name in names {
             self.index.put_namespace(found.remove(name).unwrap_or_else(|| Metadata::named("", name)));
         }
         Ok(())
     }
-
-    /// Returns whether the caller may list them.
-    async fn read_names(&mut self, kind: SourceKind, namespaces: &BTreeSet<String>) -> Result<bool, Error> {
-        let cluster = self.cluster;
-        let note = |object: Object| self.note(kind, object.metadata);
-        Ok(namespaces.is_empty()
-            || allowed(cluster.list_metadata(&spanning(kind, namespaces), note).await)?.is_some())
-    }
-
-    /// Where they are not served or may not be read, no rotation is known of.
-    async fn read_mounts(&mut self, namespaces: &BTreeSet<String>) -> Result<(), Error> {
-        let mounts = Collection::workloads(&kinds::POD_MOUNT)
-            .within(spanning(SourceKind::ProviderClass, namespaces).namespace.as_deref());
-        let read = async {
-            if self.read_names(SourceKind::ProviderClass, namespaces).await? {
-                self.cluster
-                    .list(&mounts, None, |object: Object| {
-                        self.index.put_mount(object.into(), SeenVia::List, self.at)
-                    })
-                    .await?;
-            }
-            Ok(())
-        };
-        read.await.or_else(|error: Error| if error.is_permanent() { Ok(()) } else { Err(error) })
-    }
-
-    fn note(&mut self, kind: SourceKind, metadata: Metadata) {
-        let id = SourceId { kind, namespace: metadata.namespace.clone(), name: metadata.name.clone() };
-        self.listed.insert(id, (metadata.version, metadata.last_written()));
-        self.index.put_source(kind, metadata, SeenVia::List, self.at);
-    }
-
-    /// Answers every read that the index asks for.
-    async fn read_data(&mut self) -> Result<(), Error> {
-        let asked: Vec<_> = std::iter::from_fn(|| self.index.next_read()).collect();
-        for kind in SourceKind::ALL {
-            let unread = asked
-                .iter()
-                .map(|read| &read.source)
-                .filter(|id| id.kind == kind && !self.readings.contains_key(id));
-            let mut unread: BTreeSet<_> = unread.cloned().collect();
-            if unread.len() > FEW && unread.len() * 10 > self.listed.len() {
-                let all = spanning(kind, &unread.iter().map(|id| id.namespace.clone()).collect());
-                let keep = |body: SourceBody| {
-                    let id = SourceId {
-                        kind,
-                        namespace: body.metadata.namespace.clone(),
-                        name: body.metadata.name.clone(),
-                    };
-                    if unread.remove(&id) {
-                        self.readings
-                            .insert(id.clone(), latest(&id).reduce(body.metadata.version, Some(body)));
-                    }
-                };
-                allowed(self.cluster.list(&all, None, keep).await)?;
-            }
-            self.read_each(unread).await?;
-        }
-        for read in asked {
-            let reading =
-                self.readings.get(&read.source).cloned().unwrap_or_else(|| Ok(SourceRead::default()));
-            self.index.finish_read(&read, reading.map_err(|error| error.to_string()));
-        }
-        Ok(())
-    }
-
-    async fn read_each(&mut self, ids: BTreeSet<SourceId>) -> Result<(), Error> {
-        let cluster = self.cluster;
-        let gets = ids.into_iter().map(async |id| {
-            let got = cluster
-                .get::<SourceBody>(&Collection::sources(id.kind).within(&*id.namespace), &id.name)
-                .await;
-            (id, got)
-        });
-        let mut answers = stream::iter(gets).buffer_unordered(AT_ONCE);
-        while let Some((id, got)) = answers.next().await {
-            let reading = match got {
-                Ok(body) => {
-                    if !self.listed.contains_key(&id) {
-                        self.note(id.kind, body.metadata.clone());
-                    }
-                    latest(&id).reduce(body.metadata.version, Some(body))
-                }
-                Err(error) if matches!(error.code(), Some(400 | 404)) => Ok(SourceRead::default()),
-                Err(error) if error.code() == Some(403) => {
-                    // For all the caller can tell, it exists.
-                    if !self.listed.contains_key(&id) {
-                        self.note(id.kind, Metadata::named(&id.namespace, &id.name));
-                    }
-                    Err(error)
-                }
-                Err(error) => return Err(error),
-            };
-            self.readings.insert(id, reading);
-        }
-        Ok(())
-    }
-
-    async fn read_pods(
-        &mut self,
-        needs: Vec<(Workload, Option<ResourceVersion>)>,
-        asked: Time,
-    ) -> Result<(), Error> {
-        let cluster = self.cluster;
-        let lists = needs.into_iter().map(async |(workload, at)| {
-            let pods = allowed(cluster.pods(&workload, at.filter(|at| *at != SUPPOSED)).await)?;
-            // Without the right to see them, one is assumed that may have read anything.
-            let suspect =
-                Pod { node: Some(String::new()), starts: vec![asked], version: SUPPOSED, ..Pod::default() };
-            Ok::<_, Error>((workload.id.clone(), at, pods.unwrap_or_else(|| vec![suspect])))
-        });
-        let mut answers = stream::iter(lists).buffer_unordered(AT_ONCE);
-        while let Some((id, at, pods)) = answers.try_next().await? {
-            self.index.put_pods(&id, at, asked, pods);
-        }
-        Ok(())
-    }
 }
 
-fn latest(id: &SourceId) -> Read {
-    Read { source: id.clone(), at: None, uids: Vec::new(), serial: 0 }
-}
-
-fn spanning(kind: SourceKind, namespaces: &BTreeSet<String>) -> Collection {
-    Collection::sources(kind).within(namespaces.first().filter(|_| namespaces.len() == 1).map(String::as_str))
+async fn request(cluster: &Cluster, workload: &Workload, need: Need, now: Time) -> Result<Answer, Error> {
+    if need == Need::CopiedRecord {
+        return Ok(Answer::CopiedRecord(cluster.copied_record(workload).await?));
+    }
+    if let Need::PodsAsOf(version) = need {
+        let mut pods = None;
+        if version != SUPPOSED {
+            pods = allowed(cluster.pods_as_of(workload, version).await)?.flatten();
+        }
+        return Ok(Answer::PastPods(version, pods.map_or(PastPods::Compacted, PastPods::Listed)));
+    }
+    // Without the right to list pods, one is assumed that may have read anything.
+    let unknown_pod = Pod {
+        node: Some(String::new()),
+        starts: vec![now],
+        version: SUPPOSED,
+        kubelet_answers: true,
+        ..Pod::default()
+    };
+    let pods = allowed(cluster.pods(workload, None).await)?;
+    Ok(Answer::Pods(pods.unwrap_or_else(|| vec![unknown_pod])))
 }

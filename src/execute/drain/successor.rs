@@ -41,7 +41,7 @@ fn doubted_change(report: &WorkloadReport, neighbours: &[WorkloadReport]) -> Opt
         return Some(status.message.clone());
     }
 
-    let trial_of = |report: &WorkloadReport| report.workload.record.record()?.trial.clone();
+    let trial_of = |report: &WorkloadReport| report.workload.record.record()?.canary.clone();
     if trial_of(report).is_some_and(|trial| trial.is_open()) && !report.workload.rollout.is_complete() {
         return Some("it is the canary of a change, and has not passed yet".into());
     }

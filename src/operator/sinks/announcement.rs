@@ -78,7 +78,8 @@ impl Announcement {
 
 #[cfg(test)]
 pub(super) mod tests {
-    use super::{super::report::Transition, *};
+    use super::*;
+    use crate::decide::Transition;
     use crate::model::{WarningReason, kinds};
 
     /// A warning about a Deployment in the namespace `shop`.

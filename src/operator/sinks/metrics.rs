@@ -11,20 +11,23 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::report::{Report, Transition};
-use crate::operator::{
-    engine::{Engine, Mode},
-    reach::Subject,
-};
+use super::report::Report;
 use crate::{
     cluster::Error,
+    decide::Transition,
     model::{State, Time},
+    operator::{
+        state::{Mode, State as OperatorState},
+        watches::Subject,
+    },
 };
 
+/// A metric with one label.
 type By<M> = Family<[(&'static str, String); 1], M>;
 
 pub struct Metrics {
     restarts: By<Counter>,
+    restarts_succeeded: By<Counter>,
     latency: Histogram,
     api_errors: By<Counter>,
     lists: By<Counter>,
@@ -33,10 +36,10 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new() -> Metrics {
-        let latency = Histogram::new(exponential_buckets(0.125, 4.0, 11));
         Metrics {
             restarts: By::default(),
-            latency,
+            restarts_succeeded: By::default(),
+            latency: Histogram::new(exponential_buckets(0.125, 4.0, 11)),
             api_errors: By::default(),
             lists: By::default(),
             lost: By::default(),
@@ -44,9 +47,22 @@ impl Metrics {
     }
 
     pub fn report(&self, report: &Report, now: Time) {
-        if let Transition::Restarted { changed, .. } = report.transition {
-            self.restarts.get_or_create(&[("kind", report.workload.kind.kind.into())]).inc();
-            self.latency.observe(now.since(changed).as_secs_f64());
+        let kind = [("kind", report.workload.kind.kind.to_owned())];
+        match report.transition {
+            Transition::Restarted { changed_at, .. } => {
+                self.restarts.get_or_create(&kind).inc();
+                self.latency.observe(now.since(changed_at).as_secs_f64());
+            }
+            Transition::RestartSucceeded { .. } => {
+                self.restarts_succeeded.get_or_create(&kind).inc();
+            }
+            // The gauges show holds and failures.
+            Transition::WouldRestart { .. }
+            | Transition::Stopped(_)
+            | Transition::PodDeleted(_)
+            | Transition::Surged(_)
+            | Transition::TakenOver(_)
+            | Transition::Warning(_) => {}
         }
     }
 
@@ -60,6 +76,7 @@ impl Metrics {
         // A counter that is born at 1 shows no increase.
         if let Subject::Workloads(kind) = subject {
             _ = self.restarts.get_or_create(&[("kind", kind.kind.into())]);
+            _ = self.restarts_succeeded.get_or_create(&[("kind", kind.kind.into())]);
         }
     }
 
@@ -67,34 +84,43 @@ impl Metrics {
         self.lost.get_or_create(&[("channel", channel.into())]).clone()
     }
 
-    /// Gauges are read from the engine at this moment, so none can go stale.
-    pub fn render(&self, engine: &Engine, now: Time) -> String {
-        let (workloads, stopped, healthy, version) =
-            <(By<Gauge>, By<Gauge>, By<Gauge>, By<Gauge>)>::default();
+    /// Gauges are read from the operator's state at this moment, so none can go stale.
+    pub fn render(&self, operator: &OperatorState, now: Time) -> String {
+        let workloads = By::<Gauge>::default();
         let waiting = By::<Gauge>::default();
-        let (oldest, leader) = <(Gauge, Gauge)>::default();
+        let stopped = By::<Gauge>::default();
         for state in State::ALL {
             workloads.get_or_create(&[("state", state.to_string())]).set(0);
         }
         let mut stale_since = now;
-        for status in engine.statuses() {
-            workloads.get_or_create(&[("state", status.state().to_string())]).inc();
-            if status.state() == State::Waiting {
+        for status in operator.index.memories().filter_map(|memory| memory.last_status) {
+            let state = status.reason.state();
+            workloads.get_or_create(&[("state", state.to_string())]).inc();
+            if state == State::Waiting {
                 waiting.get_or_create(&[("reason", status.reason.to_string())]).inc();
-            } else if status.state().is_stopped() {
+            } else if state.is_stopped() {
                 stopped.get_or_create(&[("reason", status.reason.to_string())]).inc();
             }
             stale_since = stale_since.min(status.since.unwrap_or(now));
         }
+        let oldest: Gauge = Gauge::default();
         oldest.set(now.since(stale_since).as_secs().cast_signed());
-        leader.set((engine.mode() != Mode::Follow).into());
-        for (subject, working) in engine.feeds.health() {
-            healthy.get_or_create(&[("resource", subject.to_string())]).set(working.into());
+        let leader: Gauge = Gauge::default();
+        leader.set((operator.mode != Mode::Follower).into());
+        let healthy = By::<Gauge>::default();
+        for (resource, is_working) in operator.watches.health_by_resource() {
+            healthy.get_or_create(&[("resource", resource)]).set(is_working.into());
         }
+        let version = By::<Gauge>::default();
         version.get_or_create(&[("version", env!("CARGO_PKG_VERSION").into())]).set(1);
 
         let mut registry = Registry::with_prefix("freshen");
         registry.register("restarts", "Restarts that freshen began", self.restarts.clone());
+        registry.register(
+            "restarts_succeeded",
+            "Restarts that replaced every old pod with an available one",
+            self.restarts_succeeded.clone(),
+        );
         registry.register(
             "restart_latency_seconds",
             "From a change to its restart, holds included",

@@ -9,10 +9,11 @@ use super::{
     metrics::Metrics,
     notify::{Notifier, Webhook},
     outbox::{DeliveryError, Outbox, Pace},
-    report::{Report, Transition},
+    report::Report,
 };
 use crate::{
     cluster::{Cluster, Collection},
+    decide::Transition,
     model::{Time, WarningReason},
 };
 
@@ -26,7 +27,7 @@ enum Audience {
 
 fn audience(transition: &Transition) -> Audience {
     match transition {
-        Transition::WouldRestart { .. } => Audience::Log,
+        Transition::WouldRestart { .. } | Transition::RestartSucceeded { .. } => Audience::Log,
         Transition::PodDeleted(_) | Transition::TakenOver(_) => Audience::Events,
         Transition::Restarted { .. } | Transition::Surged(_) => Audience::Webhook,
         Transition::Stopped(status) if status.state().is_stopped() => Audience::Webhook,

@@ -44,18 +44,18 @@ impl Default for Flags {
 
 impl Flags {
     fn options(&self) -> Options {
-        let mut reach = WatchScope {
+        let mut watch_scope = WatchScope {
             namespaces: Namespaces::All { except: Vec::new(), selector: None },
             sources: SourceKind::ALL.into(),
             kinds: Kinds(vec![&kinds::DEPLOYMENT, &kinds::STATEFUL_SET, &kinds::DAEMON_SET]),
         };
         if self.all_kinds {
-            reach.sources = SourceKind::TRACKED.into();
-            reach.kinds = Kinds::default();
+            watch_scope.sources = SourceKind::TRACKED.into();
+            watch_scope.kinds = Kinds::default();
         }
         Options {
             scope: Scope::default(),
-            reach,
+            watch_scope,
             rules: Rules {
                 role: Role::Operator,
                 settle: self.settle,

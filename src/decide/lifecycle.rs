@@ -1,0 +1,186 @@
+//! The steps of a decision for a tracked workload. Each returns a value that the later ones read.
+//!
+//! A workload has at most one change that is [`Pending`], and at most one restart, which is in some
+//! [`Phase`]. `docs/architecture.md` has the diagram of both.
+
+use super::{
+    Action, Change, Facts, Need, Phase, RolloutRequest, StepAction, Transition, Wait, baseline, canary,
+    decision::Notes,
+    gates::Gates,
+    hold::CANNOT_START,
+    load, missing,
+    pending::{self, Evidence, Pending},
+    phase, record_write, restart, undo, warnings,
+};
+use crate::{
+    model::{Reason, Status, Time, join_truncated},
+    state::{CanaryKeys, CanaryState, Record},
+};
+
+/// A run that a canary holds up is looked at again this often. Nothing else need wake it.
+const RECHECK_HALTED_RUN: std::time::Duration = std::time::Duration::from_secs(60);
+
+/// What the workload's configuration calls for. [`super::decide`] chooses one of the actions.
+#[derive(Default)]
+pub struct Assessment {
+    pub status: Option<Status>,
+    pub change: Option<Change>,
+    pub landed: Option<Evidence>,
+    pub debounce_ends: Option<Time>,
+    pub request: Option<RolloutRequest>,
+    /// A patch with the record in it. It may begin a restart.
+    pub write: Option<Action>,
+    /// Deletes a pod that is in the way of the restart.
+    pub unblock: Option<Action>,
+    /// The next step of a restart that needs several.
+    pub step: Option<Action>,
+    pub success: Option<Transition>,
+}
+
+/// `blocks_drain` is whether a drain is waiting for the workload to restart.
+pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -> Result<Assessment, Need> {
+    // 1. Which values do the pods have?
+    let record = load::record(facts, now)?;
+    let record = undo::account_for_undo(facts, record, notes)?;
+    let record = baseline::align(facts, record)?;
+
+    // 2. Do the sources have others?
+    let (change, mut record) = Change::find(facts, record)?;
+    let missing_source = missing::status(facts, notes, now);
+
+    // 3. How is the last restart going?
+    let mut phase = phase::of_last_restart(facts, &record, change.is_some(), notes, now)?;
+    let obstacle = obstacle_to_run(facts, change.as_ref(), notes, now);
+    if let Some(explanation) = &obstacle
+        && phase == Phase::Applying
+    {
+        phase = Phase::Blocked(explanation.clone());
+    }
+    phase::store(facts, &phase, &mut record, notes, now);
+    let has_current_values = change.is_none() && missing_source.is_none();
+    if let Some(state) = record.canary.take() {
+        record.canary = canary::next_state(facts, state, &phase, has_current_values, notes, now);
+    }
+    let mut assessment = Assessment {
+        success: phase::newly_succeeded(&phase, &record, notes, now),
+        unblock: phase::pod_in_the_way(facts, &record, &phase, now)
+            .map(|pod| Action::DeletePod(Box::new(pod.clone()))),
+        step: next_step(facts, missing_source.is_some() || obstacle.is_some(), now),
+        ..Assessment::default()
+    };
+
+    // 4. How far can the change go?
+    let status = match (&change, missing_source) {
+        (None, None) => {
+            record.pending = None;
+            phase.status(&record)
+        }
+        (None, Some(status)) => status,
+        (Some(change), Some(status)) => {
+            let old_pods = change.counted_old_pods(&record);
+            record_write::set_pending(&mut record, change.to_pending(old_pods));
+            status
+        }
+        (Some(change), None) => {
+            let old_pods = pending::old_pods(facts, change, &record, notes)?;
+            record_write::set_pending(&mut record, change.to_pending(old_pods));
+            let gates = Gates { facts, change, record: &record, phase: &phase, blocks_drain, now };
+            let pending = pending::advance(&gates, notes)?;
+            act_on(pending, &gates, notes, &mut assessment)
+        }
+    };
+
+    // 5. What has to be stored?
+    match change {
+        Some(change) if assessment.landed.is_some() => land(facts, &change, &mut record, notes, now),
+        change => assessment.change = change,
+    }
+    if let Some(change) = &assessment.change {
+        notes.warnings.extend(warnings::about_immutable_sources(facts, change));
+    }
+    notes.memory.burst = assessment.change.as_ref().map(|change| change.burst(facts));
+    let status = record_write::set_hold(&mut record, status, notes, now);
+    if assessment.write.is_none() && record_write::is_due(facts, &record, &status, assessment.change.as_ref())
+    {
+        assessment.write = Some(Action::WriteRecord);
+    }
+    notes.memory.remember_record(record, facts.workload);
+    assessment.status = Some(status);
+    Ok(assessment)
+}
+
+/// Adds to `assessment` what the change calls for in its present state, and returns the status to show.
+fn act_on(pending: Pending, gates: &Gates, notes: &Notes, assessment: &mut Assessment) -> Status {
+    let Gates { facts, change, .. } = *gates;
+    let status = |reason, message: String| Status::new(reason, message, Some(change.first.at));
+    let queued = || match facts.operator.write_error {
+        Some(error) => status(Reason::WriteFailed, format!("{change}: {error}")),
+        None => status(Reason::Queued, change.to_string()),
+    };
+    match pending {
+        Pending::Debouncing { until } => {
+            assessment.debounce_ends = Some(until);
+            status(Reason::Settling, change.to_string())
+        }
+        Pending::CarriedByRollout => {
+            status(Reason::Deploying, format!("{change}: a rollout that is under way may carry this"))
+        }
+        Pending::CarryingRolloutFailed(cause) => status(
+            Reason::RolloutFailed,
+            format!("{change}: the rollout that would carry this has failed, as {cause}; repair or undo it"),
+        ),
+        Pending::Held(hold) => hold.status(facts, change),
+        Pending::Queued { request, hold } => {
+            assessment.request = Some(request);
+            hold.map_or_else(queued, |hold| hold.status(facts, change))
+        }
+        Pending::Due { request, method, canary_keys } => {
+            assessment.request = Some(request);
+            let restart = restart::begin(gates, method, &canary_keys, notes.memory.restart);
+            assessment.write = Some(Action::Restart(Box::new(restart)));
+            queued()
+        }
+        Pending::Landed(evidence) => {
+            assessment.landed = Some(evidence);
+            gates.phase.status(gates.record)
+        }
+    }
+}
+
+/// Records that the change has reached the pods without a restart by freshen.
+fn land(facts: &Facts, change: &Change, record: &mut Record, notes: &mut Notes, now: Time) {
+    change.land(facts, record);
+    // A deploy has carried the fix to a failed canary, which is now judged on the new values.
+    if record.canary.as_ref().is_some_and(CanaryState::is_open) {
+        record.canary = canary::on_new_values(facts, record.canary.as_ref(), &CanaryKeys::default());
+        notes.requeue_by(now);
+    }
+}
+
+/// Why a pod-by-pod restart must evict no further pod. A new pod reads the current values, so one bad
+/// edit during the run would turn each eviction into the loss of a serving pod.
+fn obstacle_to_run(facts: &Facts, change: Option<&Change>, notes: &mut Notes, now: Time) -> Option<String> {
+    facts.workload.operator_progress()?;
+    if !facts.untracked_missing.is_empty() {
+        return Some(format!("{} does not exist, {CANNOT_START}", join_truncated(&facts.untracked_missing)));
+    }
+    let keys = canary::shared_keys(facts, change?);
+    match facts.operator.scheduler?.canary_ahead_of(&facts.workload.id, &keys)? {
+        Wait::Halted { canary, .. } | Wait::CanaryRetry(canary) => {
+            notes.requeue_by(now + RECHECK_HALTED_RUN);
+            Some(format!("the canary {canary} failed on a later change, which new pods would read too"))
+        }
+        Wait::Canary(_) | Wait::Slot => None,
+    }
+}
+
+fn next_step(facts: &Facts, successor_would_fail: bool, now: Time) -> Option<Action> {
+    facts.workload.operator_progress()?;
+    if load::has_forged_progress(facts, now) {
+        return Some(Action::Step(StepAction::Abort));
+    }
+    if successor_would_fail {
+        return None;
+    }
+    Some(Action::Step(StepAction::Advance))
+}

@@ -1,0 +1,112 @@
+//! Builds the record that goes into the patch that begins a restart.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Facts, Plan, RestartAction, RestartProgress, Transition, canary, change::digest_of_drift, gates::Gates,
+};
+use crate::{
+    model::{Digest, PodSet, RestartMethod, Time},
+    state::{
+        CanaryKeys, Record, SourceEntries,
+        record::{FirstObserved, OldPodsCause, Restart},
+    },
+};
+
+/// `previous_progress` is how far the restart before this one has come.
+pub fn begin(
+    gates: &Gates,
+    method: RestartMethod,
+    canary_keys: &CanaryKeys,
+    previous_progress: RestartProgress,
+) -> RestartAction {
+    let Gates { facts, change, record: before, now, .. } = *gates;
+    let workload = facts.workload;
+
+    // The record names the new values from the first moment. Only an undo takes that back.
+    let mut record = before.clone();
+    change.land(facts, &mut record);
+    record.hold = None;
+    record.canary = canary::on_new_values(facts, before.canary.as_ref(), canary_keys);
+    record.unknown.forget_within("restart");
+
+    // A restart is identified by its time, which has to be later than the last, whatever the clock of
+    // the previous leader said.
+    let at = match &before.restart {
+        Some(previous) => now.max(previous.at + Duration::from_millis(1)),
+        None => now,
+    };
+    let old_pods = before.pending.as_ref().and_then(|pending| pending.old_pods.as_ref());
+    let pods = old_pods.map_or_else(|| PodSet::of([]), |old_pods| old_pods.pods.clone());
+    let planned = Plan::new(workload, method, &token(facts, &record), pods, at).state(workload, now);
+
+    let (from, first_edit) = values_of_old_pods(gates, previous_progress);
+    let repair = gates.follows_failure();
+    record.restart = Some(Arc::new(Restart {
+        at,
+        checksum: planned.checksum,
+        evicting: planned.pods.is_some(),
+        pods: planned.pods,
+        change: digest_of_drift(facts, &from),
+        first_edit,
+        from,
+        repeat: old_pods.is_some_and(|old_pods| old_pods.cause == OldPodsCause::Replaced),
+        repair,
+        unavailable_before: if repair { 0 } else { unavailable_pods(facts) },
+        earlier_restarts: restarts_that_still_count(facts, before, now),
+        failure: None,
+        pod_spec: Some(workload.pod_spec),
+        replicas: Some(workload.rollout.desired),
+        over: false,
+    }));
+
+    let role = if record.canary.is_some() { ", as the canary" } else { "" };
+    let transition = Transition::Restarted { cause: format!("{change}{role}"), changed_at: change.first.at };
+    RestartAction { record, progress: planned.progress, transition }
+}
+
+/// Unique to this restart. With the values alone, a return to earlier ones would revive an old ReplicaSet.
+fn token(facts: &Facts, record: &Record) -> String {
+    let values =
+        Digest::sum(record.sources.iter().map(|(name, entry)| (name.to_string(), entry.values.sum())));
+    Digest::of([values.to_string(), facts.workload.version.to_string()]).to_string()
+}
+
+/// The changed sources as the oldest pods have them, and the first edit that those pods have missed.
+fn values_of_old_pods(gates: &Gates, previous_progress: RestartProgress) -> (SourceEntries, FirstObserved) {
+    let Gates { change, record, .. } = *gates;
+    let mut values = record.sources.clone();
+    values.retain(|name, _| change.includes(name));
+
+    // While pods from before the previous restart remain, an undo would go back to those.
+    if let Some(previous) = &record.restart
+        && previous_progress.may_have_old_pods()
+        && !previous.from.is_empty()
+    {
+        values
+            .extend(previous.from.clone().into_iter().filter(|(name, _)| record.sources.contains_key(name)));
+        return (values, previous.first_edit);
+    }
+    (values, change.first)
+}
+
+/// The pods that the workload is short of already, as on a full cluster. The restart is not blamed for them.
+fn unavailable_pods(facts: &Facts) -> u32 {
+    let rollout = facts.workload.rollout;
+    if !rollout.is_replaced() || rollout.available == 0 {
+        return 0;
+    }
+    rollout.desired.saturating_sub(rollout.available)
+}
+
+fn restarts_that_still_count(facts: &Facts, record: &Record, now: Time) -> Vec<Time> {
+    let Some(previous) = &record.restart else { return Vec::new() };
+    let limit = facts.rules.max_restarts;
+    let mut times = previous.earlier_restarts.clone();
+    times.push(previous.at);
+    // A repair may restart twice as often as the limit says, and the new restart is one of those.
+    let needed = (2 * limit.count).saturating_sub(1);
+    times.drain(..times.len().saturating_sub(needed));
+    times.retain(|time| now.since(*time) < limit.period);
+    times
+}

@@ -1,0 +1,71 @@
+//! One read of a source's data, of which only digests are kept.
+
+use crate::{
+    cluster::Error,
+    model::{Data, ResourceVersion, SourceBody, SourceId, Time},
+};
+
+/// A request for a source's data.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Read {
+    pub source: SourceId,
+    /// The very version to read, or `None` for the latest.
+    pub at: Option<ResourceVersion>,
+    /// The UIDs that a Secret of this name has had. Its values are digested under each of them.
+    pub uids: Vec<String>,
+    /// Tells the answer to this read from that to an earlier one, which the index has given up on.
+    pub serial: u64,
+}
+
+/// The answer to a [`Read`].
+#[derive(Clone, Debug, Default)]
+pub struct SourceRead {
+    /// The version of the cluster that the answer describes.
+    pub as_of: ResourceVersion,
+    /// The source's own version, or `as_of` if it did not exist.
+    pub version: ResourceVersion,
+    pub uid: String,
+    pub written: Option<Time>,
+    pub data: Option<Data>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ReadError {
+    pub message: String,
+    /// Asking again would give the same answer, as after a 403.
+    pub is_permanent: bool,
+}
+
+impl From<&Error> for ReadError {
+    fn from(error: &Error) -> ReadError {
+        ReadError { message: error.to_string(), is_permanent: error.is_permanent() }
+    }
+}
+
+impl Read {
+    /// A read that the index did not ask for.
+    pub fn latest(source: &SourceId) -> Read {
+        Read { source: source.clone(), at: None, uids: Vec::new(), serial: 0 }
+    }
+
+    /// Reduces the API server's answer to digests. `body` is `None` if the source did not exist.
+    pub fn reduce(&self, as_of: ResourceVersion, body: Option<SourceBody>) -> Result<SourceRead, Error> {
+        let Some(body) = body else {
+            return Ok(SourceRead { as_of, version: as_of, ..SourceRead::default() });
+        };
+        let former_uids: Vec<_> =
+            self.uids.iter().filter(|uid| **uid != body.metadata.uid).cloned().collect();
+        let data = body.reduce(self.source.kind, &former_uids).map_err(|cause| Error::Failed {
+            action: format!("read {}", self.source.name),
+            cause: cause.to_string(),
+        })?;
+        let metadata = body.metadata;
+        Ok(SourceRead {
+            as_of,
+            version: metadata.version,
+            written: metadata.last_written(),
+            uid: metadata.uid,
+            data: Some(data),
+        })
+    }
+}

@@ -1,0 +1,94 @@
+//! What the parts of the operator share, and how they wake each other.
+
+use std::{
+    cell::{Ref, RefCell, RefMut},
+    rc::Rc,
+};
+
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
+
+use super::{
+    fetch::EtcdLayout,
+    leader::Term,
+    sinks::{metrics::Metrics, publisher::Publisher, report::Report},
+    state::{Mode, State},
+};
+use crate::{cluster::Cluster, decide::Rules};
+
+pub struct Context {
+    pub cluster: Cluster,
+    pub rules: Rules,
+    pub metrics: Rc<Metrics>,
+    pub etcd_layout: EtcdLayout,
+    /// Until when this process holds the Lease. `None` if there is no election.
+    pub term: Option<watch::Sender<Term>>,
+    pub wake_controller: Notify,
+    pub wake_readers: Notify,
+    pub wake_watches: Notify,
+    publisher: Publisher,
+    /// It is never borrowed across an `await`, so no two parts can hold it at once.
+    state: RefCell<State>,
+}
+
+impl Context {
+    pub fn new(
+        cluster: Cluster,
+        rules: Rules,
+        state: State,
+        metrics: Rc<Metrics>,
+        publisher: Publisher,
+        has_election: bool,
+    ) -> Context {
+        Context {
+            cluster,
+            rules,
+            metrics,
+            etcd_layout: EtcdLayout::default(),
+            term: has_election.then(|| watch::Sender::new(None)),
+            wake_controller: Notify::new(),
+            wake_readers: Notify::new(),
+            wake_watches: Notify::new(),
+            publisher,
+            state: RefCell::new(state),
+        }
+    }
+
+    pub fn state(&self) -> Ref<'_, State> {
+        self.state.borrow()
+    }
+
+    /// Changes the state, and wakes the parts that may have work as a result.
+    pub fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        self.wake_controller.notify_one();
+        self.wake_readers.notify_one();
+        change(&mut self.state.borrow_mut())
+    }
+
+    /// For the parts that [`Context::update`] wakes, which would otherwise wake themselves for ever.
+    pub fn state_mut_without_waking(&self) -> RefMut<'_, State> {
+        self.state.borrow_mut()
+    }
+
+    /// Whether this process may decide and write at this very moment. The term is checked as well as
+    /// the mode, since a process that was frozen can outlast its Lease before any timer tells it so.
+    pub fn may_act(&self) -> bool {
+        let state = self.state();
+        state.mode != Mode::Follower && !state.is_stopping && self.is_within_term()
+    }
+
+    pub fn is_within_term(&self) -> bool {
+        let Some(term) = &self.term else { return true };
+        term.borrow().is_some_and(|until| Instant::now() < until)
+    }
+
+    pub fn publish(&self, report: &Report) {
+        self.publisher.publish(report, self.cluster.now());
+    }
+
+    pub fn into_publisher(self) -> Publisher {
+        self.publisher
+    }
+}

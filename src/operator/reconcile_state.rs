@@ -1,0 +1,146 @@
+//! What one reconcile of a workload leaves for the next about its requests. Most workloads have none of this.
+
+use std::{ops::RangeInclusive, time::Duration};
+
+use super::{
+    retry::{Failures, NextAttempt},
+    sinks::report::Report,
+};
+use crate::{
+    execute::Step,
+    model::{ResourceVersion, Time},
+    state::{Stored, Workload},
+};
+
+/// If the record is removed more often than this within [`RECORD_DROP_WINDOW`], some tool is doing that on
+/// purpose. freshen then stops putting it back for [`RESTORE_COOLDOWN`], so that the two do not fight.
+const MAX_RECORD_DROPS: u32 = 3;
+const RECORD_DROP_WINDOW: Duration = Duration::from_secs(60);
+const RESTORE_COOLDOWN: Duration = Duration::from_secs(3600);
+
+#[derive(Default)]
+pub struct ReconcileState {
+    pub failures: Option<Failures>,
+    pub record_drops: RecordDrops,
+    unconfirmed_restart: Option<UnconfirmedRestart>,
+    next_step: Option<NextStep>,
+}
+
+/// A restart whose patch was sent, and whose record has not been seen yet.
+struct UnconfirmedRestart {
+    /// The times of the first and the last try. Any one of the tries may be the one that was applied.
+    tries: RangeInclusive<Time>,
+    report: Report,
+}
+
+struct NextStep {
+    at: Time,
+    /// A later version of the workload is reason enough for another step at once.
+    unless_after: ResourceVersion,
+}
+
+#[derive(Default)]
+pub struct RecordDrops {
+    count: u32,
+    since: Time,
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Restoring {
+    Allowed,
+    Suspended,
+}
+
+impl RecordDrops {
+    /// Whether the workload's record is missing and is not to be put back for now.
+    pub fn leaves_record_out(&self, workload: &Workload, now: Time) -> bool {
+        workload.record == Stored::Absent && self.count > MAX_RECORD_DROPS && now < self.forgotten_at()
+    }
+
+    fn forgotten_at(&self) -> Time {
+        self.since + if self.count > MAX_RECORD_DROPS { RESTORE_COOLDOWN } else { RECORD_DROP_WINDOW }
+    }
+}
+
+impl ReconcileState {
+    pub fn is_empty(&self) -> bool {
+        self.failures.is_none()
+            && self.record_drops.count == 0
+            && self.unconfirmed_restart.is_none()
+            && self.next_step.is_none()
+    }
+
+    pub fn next_attempt(&mut self, version: ResourceVersion, now: Time) -> NextAttempt {
+        match &mut self.failures {
+            Some(failures) => failures.next_attempt(version, now),
+            None => NextAttempt::Now,
+        }
+    }
+
+    /// Notes that the action of this name has succeeded.
+    pub fn succeed(&mut self, action: &'static str, only_wrote_record: bool) {
+        // A policy that denies changes to the template lets the record be written, and that mends nothing.
+        self.failures
+            .take_if(|failures| !only_wrote_record || failures.action.is_none_or(|failed| failed == action));
+    }
+
+    /// Notes a reconcile that had nothing to do. Returns when the record is to be put back, if it is left out.
+    pub fn rest(&mut self, workload: &Workload, is_queued: bool, now: Time) -> Option<Time> {
+        self.next_step = None;
+        if !is_queued {
+            self.failures = None;
+        }
+        if now >= self.record_drops.forgotten_at() {
+            self.record_drops = RecordDrops::default();
+        }
+        self.record_drops.leaves_record_out(workload, now).then(|| self.record_drops.forgotten_at())
+    }
+
+    /// Counts that the record has to be put back once more.
+    pub fn count_record_drop(&mut self, now: Time) -> Restoring {
+        // A write that is only being retried is no further drop.
+        if self.failures.is_some() {
+            return Restoring::Allowed;
+        }
+        let drops = &mut self.record_drops;
+        if now >= drops.forgotten_at() {
+            *drops = RecordDrops { count: 0, since: now };
+        }
+        drops.count = drops.count.saturating_add(1);
+        if drops.count > MAX_RECORD_DROPS { Restoring::Suspended } else { Restoring::Allowed }
+    }
+
+    pub fn expect_restart(&mut self, at: Time, report: Report) {
+        let first_try = self.unconfirmed_restart.take().map_or(at, |earlier| at.min(*earlier.tries.start()));
+        self.unconfirmed_restart = Some(UnconfirmedRestart { tries: first_try..=at, report });
+    }
+
+    /// Returns the report of the unconfirmed restart, if that is the one that began `at`.
+    pub fn confirm_restart(&mut self, at: Time) -> Option<Report> {
+        let confirmed = self.unconfirmed_restart.take_if(|restart| restart.tries.contains(&at))?;
+        self.failures = None;
+        Some(confirmed.report)
+    }
+
+    /// Pods and PDBs are not watched, and not all that they do shows in the workload's status. So a restart
+    /// of several steps polls.
+    pub fn pace_steps(&mut self, step: &Step, version: ResourceVersion, now: Time) {
+        let seconds = match step {
+            Step::Failed(_) => 60,
+            Step::Blocked(_) => 5,
+            Step::Moved
+            | Step::Scaled(_)
+            | Step::Evicted(_)
+            | Step::Created(_)
+            | Step::Waiting(_)
+            | Step::Done => 1,
+        };
+        self.next_step = Some(NextStep { at: now + Duration::from_secs(seconds), unless_after: version });
+    }
+
+    /// When the next step is due, if the workload is still at the version of the last one.
+    pub fn next_step_after(&self, version: ResourceVersion) -> Option<Time> {
+        let next = self.next_step.as_ref()?;
+        (version <= next.unless_after).then_some(next.at)
+    }
+}

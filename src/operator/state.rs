@@ -1,0 +1,165 @@
+//! Everything that the operator keeps in memory. Nothing here does I/O.
+
+use std::collections::BTreeMap;
+
+use super::{
+    reconcile_state::ReconcileState,
+    sinks::report::Report,
+    watches::{WatchScope, Watches},
+};
+use crate::{
+    decide::{Activity, Facts, Fetched, OperatorFacts, Rules, Scheduler, Transition},
+    index::{Index, SeenVia},
+    model::{Scope, Time, WorkloadId},
+    state::Workload,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Leader,
+    /// Keeps its index warm, and decides nothing.
+    Follower,
+    /// Decides, and keeps in memory what it would have written.
+    DryRun,
+}
+
+pub struct State {
+    pub mode: Mode,
+    pub is_stopping: bool,
+    pub index: Index,
+    pub scheduler: Scheduler,
+    pub watches: Watches,
+    /// The name of freshen's own Namespace, while that is paused.
+    pub stop_switch: Option<String>,
+    /// Only the workloads that have such a state, which are few.
+    reconcile_states: BTreeMap<WorkloadId, Box<ReconcileState>>,
+}
+
+impl State {
+    pub fn new(scope: Scope, watch_scope: WatchScope, rules: &Rules, mode: Mode) -> State {
+        State {
+            mode,
+            is_stopping: false,
+            index: Index::new(Some(scope)),
+            scheduler: Scheduler::new(rules.max_concurrent),
+            watches: Watches::new(watch_scope),
+            stop_switch: None,
+            reconcile_states: BTreeMap::new(),
+        }
+    }
+
+    /// Another leader may have acted meanwhile, so every workload is decided on afresh.
+    pub fn set_mode(&mut self, mode: Mode, rules: &Rules) {
+        self.mode = mode;
+        self.scheduler = Scheduler::new(rules.max_concurrent);
+        for memory in self.index.memories_mut() {
+            memory.last_status = None;
+            memory.reports_success = false;
+        }
+        self.index.mark_all_dirty();
+    }
+
+    /// After a restore of etcd, every resourceVersion in memory may lie in the future. So the operator
+    /// starts again from the records, as a new leader does.
+    pub fn start_over(&mut self, rules: &Rules) {
+        self.index.clear();
+        self.scheduler = Scheduler::new(rules.max_concurrent);
+        self.reconcile_states.clear();
+        self.watches.restart_all();
+    }
+
+    /// Links the workload to its sources. Returns whether all lists that it depends on are complete.
+    pub fn track(&mut self, id: &WorkloadId, rules: &Rules, now: Time) -> bool {
+        let is_listed =
+            self.index.workload(id).is_some_and(|workload| self.watches.have_listed_all_for(workload));
+        if is_listed {
+            self.index.track(id, rules, now);
+        }
+        is_listed
+    }
+
+    pub fn facts<'a>(
+        &'a self,
+        id: &WorkloadId,
+        rules: &'a Rules,
+        fetched: &'a Fetched,
+        now: Time,
+    ) -> Option<Facts<'a>> {
+        let reconcile_state = self.reconcile_state(id);
+        let workload = self.index.workload(id)?;
+        let leaves_record_out =
+            reconcile_state.is_some_and(|own| own.record_drops.leaves_record_out(workload, now));
+        let operator = OperatorFacts {
+            stop_switch: self.stop_switch.as_deref(),
+            scheduler: Some(&self.scheduler),
+            write_error: reconcile_state.and_then(|own| own.failures.as_ref()?.lasting_error()),
+            keeps_record_in_memory: self.mode == Mode::DryRun || leaves_record_out,
+        };
+        self.index.facts(id, rules, operator, fetched, now)
+    }
+
+    /// Tells the scheduler what the workload now means for the others.
+    pub fn refresh_activity(&mut self, id: &WorkloadId) {
+        // In a dry run no restart begins, so none may be waited for.
+        let activity = if self.mode == Mode::Leader { self.index.activity(id) } else { Activity::default() };
+        self.scheduler.set_activity(id, activity);
+    }
+
+    /// Puts a version of a workload into the index, and returns what that version gives cause to report.
+    pub fn put_workload(&mut self, workload: Workload, seen_via: SeenVia, now: Time) -> Vec<Report> {
+        let id = workload.id.clone();
+        let restart = workload.record.record().and_then(|record| record.restart.as_ref());
+        let mut reports = Vec::new();
+        if let Some(restart) = restart {
+            reports.extend(self.confirm_restart(&id, restart.at));
+        }
+        let warning = self.index.put_workload(workload, seen_via, now);
+        if let (Some(warning), Some(workload)) = (warning, self.index.workload(&id))
+            && self.mode != Mode::Follower
+        {
+            reports.push(Report::new(workload, Transition::Warning(warning)));
+        }
+        reports
+    }
+
+    /// Like [`State::put_workload`], for the reply to a request. A reply can arrive after the watch has
+    /// shown the workload's deletion, and must not bring the workload back.
+    pub fn put_reply(&mut self, workload: Workload, seen_via: SeenVia, now: Time) -> Vec<Report> {
+        if self.index.workload(&workload.id).is_none_or(|known| known.uid != workload.uid) {
+            return Vec::new();
+        }
+        self.put_workload(workload, seen_via, now)
+    }
+
+    /// Returns the report of the restart that began `at`, if this process sent it and has yet to report it.
+    pub fn confirm_restart(&mut self, id: &WorkloadId, at: Time) -> Option<Report> {
+        self.reconcile_state(id)?;
+        let report = self.update_reconcile_state(id, |own| own.confirm_restart(at))?;
+        if let Some(memory) = self.index.memory_mut(id) {
+            memory.reports_success = true;
+        }
+        Some(report)
+    }
+
+    pub fn forget_deleted(&mut self, id: &WorkloadId) {
+        self.scheduler.remove(id);
+        self.reconcile_states.remove(id);
+    }
+
+    pub fn reconcile_state(&self, id: &WorkloadId) -> Option<&ReconcileState> {
+        self.reconcile_states.get(id).map(Box::as_ref)
+    }
+
+    pub fn update_reconcile_state<T>(
+        &mut self,
+        id: &WorkloadId,
+        change: impl FnOnce(&mut ReconcileState) -> T,
+    ) -> T {
+        let mut own = self.reconcile_states.remove(id).unwrap_or_default();
+        let result = change(&mut own);
+        if !own.is_empty() && self.index.workload(id).is_some() {
+            self.reconcile_states.insert(id.clone(), own);
+        }
+        result
+    }
+}

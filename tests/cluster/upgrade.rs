@@ -1,1 +1,0 @@
-//! Upgrades from the first release, and the way back.
