@@ -11,9 +11,12 @@ use super::{
     selection::{ReportReader, SelectionArgs, untracked},
 };
 use crate::{
-    cluster::Collection,
-    model::{Reason, Strategy, annotation},
+    cluster::{Cluster, Collection},
+    model::{Reason, State, Strategy, annotation},
+    view::{Selection, WorkloadReport},
 };
+
+const NOTHING_PENDING: &str = "has no such change pending";
 
 /// Let the pending change, and only that one, past a canary, halt, window, limit, undo or notify
 #[derive(clap::Args)]
@@ -29,52 +32,70 @@ impl Args {
         self.selection.require("name a workload or a source, as in: freshen approve deployment/web")?;
         let (cluster, selection) = self.selection.open(cluster).await?;
         let mut reader = ReportReader::new(&cluster, selection);
-        let judged = reader.look().await?;
-        if judged.is_empty() {
+        let reports = reader.look().await?;
+        if reports.is_empty() {
             return Err(reader.nothing_found().into());
         }
-        let mut all_well = true;
-        for it in &judged {
-            let (workload, id) = (&it.workload, &it.workload.id);
-            let changed = |source: &_| {
-                it.change.iter().flat_map(|change| &change.drifts).any(|drift| drift.source == *source)
-            };
-            let pending = it
-                .change
-                .as_ref()
-                .zip(it.approval.as_ref())
-                .filter(|_| reader.selection.admits(workload, changed));
-            let outcome = match (&it.status, pending) {
-                (None, _) => Err(untracked(it)),
-                (Some(status), _) if status.reason == Reason::SourceUnreadable => {
-                    Err(format!("{id}: {}", status.message))
+        let mut all_approved = true;
+        for report in &reports {
+            let id = &report.workload.id;
+            match approve(&cluster, &reader.selection, report).await {
+                Ok(outcome) => _ = print_line(format_args!("{id} in {} {outcome}", id.namespace))?,
+                Err(why) => {
+                    say(format_args!("error: {why}"));
+                    all_approved = false;
                 }
-                (_, None) => Ok("has no such change pending".to_owned()),
-                _ if it.policy.strategy == Strategy::Notify && !reader.selection.names(workload) => {
-                    Ok("is left out, as its strategy is notify".into())
-                }
-                (Some(status), Some((change, approval))) => {
-                    let patch = json!({"metadata": {"uid": workload.uid, "annotations": {annotation::APPROVED: approval}}});
-                    let patched = cluster
-                        .patch(&Collection::workloads(id.kind).within(&*id.namespace), &id.name, &patch)
-                        .await;
-                    let lasting = status.state().is_stopped() && !status.reason.yields_to_approval();
-                    let but = if lasting {
-                        format!(", but is still held ({})", status.reason)
-                    } else {
-                        String::new()
-                    };
-                    patched
-                        .map(|IgnoredAny| format!("is approved for {change}{but}"))
-                        .map_err(|error| error.to_string())
-                }
-            };
-            all_well &= outcome.is_ok();
-            match outcome {
-                Ok(what) => _ = print_line(format_args!("{id} in {} {what}", id.namespace))?,
-                Err(why) => say(format_args!("error: {why}")),
             }
         }
-        exit(all_well)
+        exit(all_approved)
     }
+}
+
+/// Returns what to say after the workload's name, or the whole of an error.
+async fn approve(
+    cluster: &Cluster,
+    selection: &Selection,
+    report: &WorkloadReport,
+) -> Result<String, String> {
+    let workload = &report.workload;
+    let id = &workload.id;
+    let Some(status) = &report.status else { return Err(untracked(report)) };
+    if status.reason == Reason::SourceUnreadable {
+        return Err(format!("{id}: {}", status.message));
+    }
+    let is_still_held = status.state() == State::Held && !status.reason.yields_to_approval();
+    let still_held = || {
+        format!(
+            "{id} in {} is still held ({}), which no approval lifts: {}",
+            id.namespace, status.reason, status.message
+        )
+    };
+
+    let (Some(change), Some(approval)) = (&report.change, &report.approval) else {
+        // The restart has begun, and a partition or a PDB has stopped it part of the way.
+        let restart = workload.record.record().and_then(|record| record.restart.as_ref());
+        let was_restarted_for = |source: &_| restart.is_some_and(|restart| restart.from.contains_key(source));
+        if is_still_held && selection.admits(workload, was_restarted_for) {
+            return Err(still_held());
+        }
+        return Ok(NOTHING_PENDING.into());
+    };
+    if !selection.admits(workload, |source| change.includes(source)) {
+        return Ok(NOTHING_PENDING.into());
+    }
+    if report.policy.strategy == Strategy::Notify && !selection.names(workload) {
+        return Ok("is left out, as its strategy is notify".into());
+    }
+
+    let patch = json!({"metadata": {"uid": workload.uid, "annotations": {annotation::APPROVED: approval}}});
+    let collection = Collection::workloads(id.kind).within(&*id.namespace);
+    let IgnoredAny = cluster.patch(&collection, &id.name, &patch).await.map_err(|error| error.to_string())?;
+    if !is_still_held {
+        return Ok(format!("is approved for {change}"));
+    }
+    // During a freeze, approving ahead of its end is just what the caller means to do.
+    if status.reason == Reason::Paused {
+        return Ok(format!("is approved for {change}, but is still held ({})", status.reason));
+    }
+    Err(still_held())
 }

@@ -14,8 +14,10 @@ use super::{
     usage,
 };
 use crate::{
+    cluster::{Cluster, Error, allowed},
     model::{
-        Annotations, Origin, Place, PodReplacement, Reason, SourceRef, State, Time, dialect, join_truncated,
+        Annotations, Origin, Place, PodReplacement, Reason, SourceKind, SourceRef, State, Time, dialect,
+        join_truncated,
     },
     state::Workload,
     view::{Condition, WorkloadReport},
@@ -44,6 +46,9 @@ struct Explanation {
     since: Option<Time>,
     until: Option<Time>,
     sources: Vec<Source>,
+    /// What the pods read and the template does not name, as in `secret/mesh-certs`.
+    #[serde(rename = "podOnlySources")]
+    pod_only_sources: Vec<String>,
     warnings: Vec<String>,
 }
 
@@ -53,7 +58,6 @@ struct Source {
     name: String,
     #[serde(skip)]
     target: String,
-    /// For a source without keys to show.
     state: Finding,
     uses: Vec<String>,
     keys: Vec<Key>,
@@ -91,7 +95,10 @@ impl Args {
         }
         let (cluster, selection) = self.selection.open(cluster).await?;
         let mut reader = ReportReader::new(&cluster, selection);
-        let all: Vec<_> = reader.look().await?.iter().map(Explanation::new).collect();
+        let mut all = Vec::new();
+        for report in reader.look().await? {
+            all.push(Explanation::new(&report, pod_only_sources(&cluster, &report).await?));
+        }
         if all.is_empty() {
             return Err(reader.nothing_found().into());
         }
@@ -101,7 +108,7 @@ impl Args {
 }
 
 impl Explanation {
-    fn new(report: &WorkloadReport) -> Explanation {
+    fn new(report: &WorkloadReport, pod_only: BTreeSet<SourceRef>) -> Explanation {
         let status = report.status.as_ref();
         let referenced = report.workload.references.iter().map(|reference| &reference.source);
         let names: BTreeSet<_> = referenced.chain(report.sources.keys()).collect();
@@ -115,6 +122,7 @@ impl Explanation {
             since: status.and_then(|status| status.since),
             until: status.and_then(|status| status.until),
             sources: names.into_iter().map(|name| source(report, name)).collect(),
+            pod_only_sources: pod_only.iter().map(ToString::to_string).collect(),
             warnings: report
                 .warnings
                 .iter()
@@ -125,24 +133,13 @@ impl Explanation {
     }
 
     fn text(&self) -> String {
-        let mut facts = Table::new(false, &[]);
-        let mut line = |label: &str, text: Option<String>| {
-            text.filter(|text| !text.is_empty()).into_iter().for_each(|text| facts.row("", &[label, &text]))
-        };
-        line("Workload:", Some(format!("{} in {}", self.identity.target, self.identity.namespace)));
-        line("Tracked:", Some(format!("{}, {}", if self.tracked { "yes" } else { "no" }, self.because)));
-        line("State:", self.state.zip(self.reason).map(|(state, reason)| format!("{state} ({reason})")));
-        line("Why:", self.message.clone());
-        line("Since:", self.since.map(|since| since.to_string()));
-        line("Until:", self.until.map(|until| until.to_string()));
-        let next = "the operator restarts it once its sources are quiet and its turn has come; if nothing happens, see that freshen is running";
-        line("Next:", (self.reason == Some(Reason::Queued)).then(|| next.into()));
-        self.warnings.iter().for_each(|warning| line("Warning:", Some(warning.clone())));
-        if self.sources.is_empty() {
-            return facts.finish() + "\nIts pods read no ConfigMap or Secret.\n";
+        let summary = self.summary();
+        if self.sources.is_empty() && self.pod_only_sources.is_empty() {
+            return summary + "\nIts pods read no ConfigMap or Secret.\n";
         }
         let mut table = Table::new(false, &["SOURCE", "KEY", "STATE", "USED AS"]);
         for source in &self.sources {
+            // The source gets a row of its own only if no key's row shows its state.
             if source.keys.iter().all(|key| key.state != source.state) {
                 table
                     .row("", &[&source.target, "", &source.state.to_string(), &join_truncated(&source.uses)]);
@@ -154,8 +151,75 @@ impl Explanation {
                 );
             }
         }
-        facts.finish() + "\n" + &table.finish()
+        for target in &self.pod_only_sources {
+            table.row("", &[target, "", &Finding::Untracked.to_string(), "added to the pods"]);
+        }
+        summary + "\n" + &table.finish()
     }
+
+    fn summary(&self) -> String {
+        let mut table = Table::new(false, &[]);
+        let mut line = |label: &str, text: &str| table.row("", &[label, text]);
+        line("Workload:", &format!("{} in {}", self.identity.target, self.identity.namespace));
+        line("Tracked:", &format!("{}, {}", if self.tracked { "yes" } else { "no" }, self.because));
+        if let (Some(state), Some(reason)) = (self.state, self.reason) {
+            line("State:", &format!("{state} ({reason})"));
+        }
+        if let Some(message) = &self.message
+            && !message.is_empty()
+        {
+            line("Why:", message);
+        }
+        if let Some(since) = self.since {
+            line("Since:", &since.to_string());
+        }
+        if let Some(until) = self.until {
+            line("Until:", &until.to_string());
+        }
+        if self.reason == Some(Reason::Queued) {
+            line(
+                "Next:",
+                "the operator restarts it once its sources are quiet and its turn has come; \
+                if nothing happens, see that freshen is running",
+            );
+        }
+        for warning in &self.warnings {
+            line("Warning:", warning);
+        }
+        if !self.pod_only_sources.is_empty() {
+            let sources = self.pod_only_sources.join(",");
+            line(
+                "Note:",
+                &format!(
+                    "the pods read sources that the template does not name; to track them, add them to freshen.dev/watch: {sources}"
+                ),
+            );
+        }
+        table.finish()
+    }
+}
+
+/// The sources that an admission webhook has added to the pods. They are not tracked unasked, since a
+/// service mesh adds the same ones to every pod of the cluster.
+async fn pod_only_sources(cluster: &Cluster, report: &WorkloadReport) -> Result<BTreeSet<SourceRef>, Error> {
+    let workload = &report.workload;
+    let mut found = BTreeSet::new();
+    if report.status.is_none()
+        || !workload.rollout.replacement.has_lasting_pods()
+        || !workload.rollout.is_replaced()
+    {
+        // In the middle of a rollout, the old pods have the references of an earlier template.
+        return Ok(found);
+    }
+    for pod in allowed(cluster.pods(workload, None).await)?.unwrap_or_default() {
+        if !pod.terminating {
+            found.extend(pod.references.iter().map(|reference| reference.source.clone()));
+        }
+    }
+    // Kubernetes itself mounts this one into every pod, with the service account's token.
+    found.remove(&SourceRef::local(SourceKind::ConfigMap, "kube-root-ca.crt"));
+    found.retain(|name| workload.references.get(name).is_none() && !report.sources.contains_key(name));
+    Ok(found)
 }
 
 /// The likeliest reason for a workload not to be tracked.
@@ -167,70 +231,103 @@ fn misspelt(workload: &Workload) -> Vec<String> {
         .concat()
 }
 
-fn because(WorkloadReport { workload, policy, status, .. }: &WorkloadReport) -> String {
-    match (status, policy.opt_in, policy.opt_out) {
-        (Some(_), Some(Origin::Annotation(key, place)), _) => format!("by {key} on {place}"),
-        (Some(_), ..) if policy.scope.all => "by the operator's --all".into(),
-        (Some(_), ..) => "as its record shows".into(),
-        _ if workload.deleting => "as it is being deleted".into(),
-        _ if workload.is_owned => "as it belongs to another workload: ask about that one".into(),
-        _ if workload.rollout.replacement == PodReplacement::Never => "as it is a bare Pod, which nothing would replace".into(),
-        _ if !workload.rollout.replacement.has_lasting_pods() && policy.opt_out.is_none() => "as its next pod reads the current values; with an opt-in, freshen.dev/strategy: rerun runs a Job or CronJob again".into(),
-        (None, None, Some(Origin::Annotation(key, place))) => format!("by {key} on {place}"),
-        _ => format!(
-            "as nothing opts it in: kubectl annotate -n {} {} freshen.dev/auto=true",
-            workload.id.namespace, workload.id
-        ),
+/// Why the workload is tracked, or why it is not.
+fn because(report: &WorkloadReport) -> String {
+    let WorkloadReport { workload, policy, .. } = report;
+    if report.status.is_some() {
+        return match policy.opt_in {
+            Some(Origin::Annotation(key, place)) => format!("by {key} on {place}"),
+            _ if policy.scope.all => "by the operator's --all".into(),
+            _ => "as its record shows".into(),
+        };
     }
+    if workload.deleting {
+        return "as it is being deleted".into();
+    }
+    if workload.is_owned {
+        return "as it belongs to another workload: ask about that one".into();
+    }
+    if workload.rollout.replacement == PodReplacement::Never {
+        return "as it is a bare Pod, which nothing would replace".into();
+    }
+    if !workload.rollout.replacement.has_lasting_pods() && policy.opt_out.is_none() {
+        return "as its next pod reads the current values; with an opt-in, freshen.dev/strategy: rerun \
+            runs a Job or CronJob again"
+            .into();
+    }
+    if let (None, Some(Origin::Annotation(key, place))) = (policy.opt_in, policy.opt_out) {
+        return format!("by {key} on {place}");
+    }
+    let id = &workload.id;
+    format!("as nothing opts it in: kubectl annotate -n {} {id} freshen.dev/auto=true", id.namespace)
 }
 
 fn source(report: &WorkloadReport, name: &SourceRef) -> Source {
-    let reference = report.workload.references.get(name);
-    let uses = |key: Option<&String>| {
-        let seeing = reference.into_iter().flat_map(|reference| &reference.uses);
-        let seeing =
-            seeing.filter(|used| key.zip(used.keys.as_ref()).is_none_or(|(key, keys)| keys.contains(key)));
-        let uses: BTreeSet<_> = seeing.map(|used| format!("{} in {}", used.via, used.container)).collect();
-        if uses.is_empty() { vec!["watched".to_owned()] } else { uses.into_iter().collect() }
+    let has_changed = report.change.as_ref().is_some_and(|change| change.includes(name));
+    let state = match report.sources.get(name) {
+        None => Finding::Untracked,
+        Some(Condition::Ignored) => Finding::Ignored,
+        Some(Condition::Unreadable) => Finding::Unreadable,
+        Some(Condition::Missing) => Finding::Missing,
+        Some(Condition::Present { .. }) if has_changed => Finding::Changed,
+        Some(Condition::Present { .. }) => Finding::Unchanged,
     };
-    let drift = report.change.iter().flat_map(|change| &change.drifts).find(|drift| drift.source == *name);
-    let changed = drift.and_then(|drift| drift.keys.as_deref()).unwrap_or_default();
-    let key = |name: &String, state| Key { name: name.clone(), state, uses: uses(Some(name)) };
-    let (state, keys) = match report.sources.get(name) {
-        None => (Finding::Untracked, Vec::new()),
-        Some(Condition::Ignored) => (Finding::Ignored, Vec::new()),
-        Some(Condition::Unreadable) => (Finding::Unreadable, Vec::new()),
-        Some(Condition::Missing) => (Finding::Missing, Vec::new()),
-        Some(Condition::Present { keys, lacking, view }) => {
-            let present = keys.iter().map(|name| {
-                key(name, if changed.contains(name) { Finding::Changed } else { Finding::Unchanged })
-            });
-            let removed = changed
-                .iter()
-                .filter(|name| !keys.contains(name) && !lacking.contains(name))
-                .map(|name| key(name, Finding::Removed));
-            let named: BTreeSet<_> = report
-                .policy
-                .ignore
-                .iter()
-                .filter(|(pattern, _)| pattern.matches(name))
-                .filter_map(|(_, key)| key.as_ref())
-                .collect();
-            let ignored =
-                named.into_iter().filter(|name| !view.covers(name)).map(|name| key(name, Finding::Ignored));
-            let keys = present
-                .chain(removed)
-                .chain(lacking.iter().map(|name| key(name, Finding::Missing)))
-                .chain(ignored);
-            (if drift.is_some() { Finding::Changed } else { Finding::Unchanged }, keys.collect())
-        }
-    };
+    let mut keys = Vec::new();
+    for (key, state) in key_findings(report, name) {
+        keys.push(Key { name: key.clone(), state, uses: uses(&report.workload, name, Some(key)) });
+    }
     Source {
         kind: name.kind.kind(),
         name: name.name.clone(),
         target: name.to_string(),
         state,
-        uses: uses(None),
+        uses: uses(&report.workload, name, None),
         keys,
     }
+}
+
+fn key_findings<'a>(report: &'a WorkloadReport, name: &SourceRef) -> Vec<(&'a String, Finding)> {
+    let Some(Condition::Present { keys, lacking, view }) = report.sources.get(name) else {
+        return Vec::new();
+    };
+    let drift = report.change.iter().flat_map(|change| &change.drifts).find(|drift| drift.source == *name);
+    let changed: BTreeSet<_> = drift.into_iter().flat_map(|drift| drift.keys.iter().flatten()).collect();
+
+    let mut findings = Vec::new();
+    for key in keys {
+        findings.push((key, if changed.contains(key) { Finding::Changed } else { Finding::Unchanged }));
+    }
+    for key in changed {
+        if keys.binary_search(key).is_err() && !lacking.contains(key) {
+            findings.push((key, Finding::Removed));
+        }
+    }
+    findings.extend(lacking.iter().map(|key| (key, Finding::Missing)));
+
+    let matching = report.policy.ignore.iter().filter(|(pattern, _)| pattern.matches(name));
+    let ignored: BTreeSet<_> =
+        matching.filter_map(|(_, key)| key.as_ref()).filter(|key| !view.covers(key)).collect();
+    findings.extend(ignored.into_iter().map(|key| (key, Finding::Ignored)));
+    findings
+}
+
+/// Where the containers read `key` of a source, or with `None` any key.
+fn uses(workload: &Workload, source: &SourceRef, key: Option<&String>) -> Vec<String> {
+    let mut found = BTreeSet::new();
+    for used in workload.references.get(source).into_iter().flat_map(|reference| &reference.uses) {
+        let sees_key = match (key, &used.keys) {
+            (Some(key), Some(seen)) => seen.contains(key),
+            _ => true,
+        };
+        if sees_key {
+            found.insert(format!("{} in {}", used.via, used.container));
+        }
+    }
+    if !found.is_empty() {
+        return found.into_iter().collect();
+    }
+    if workload.references.has_unmounted_volume(source) {
+        return vec!["volume, if an injected sidecar mounts it".into()];
+    }
+    vec!["watched".into()]
 }

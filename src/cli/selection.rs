@@ -1,5 +1,7 @@
 //! The arguments that choose workloads, as kubectl has them.
 
+use std::time::Duration;
+
 use super::{
     Failure,
     connection::{ClusterArgs, name},
@@ -40,11 +42,13 @@ impl SelectionArgs {
 
     /// For the commands that write, where a variable that is not set must not select everything.
     pub fn require(&self, advice: &str) -> Result<(), Failure> {
-        match &self.selector {
-            Some(blank) if blank.trim().is_empty() => Err(usage(BLANK_SELECTOR)),
-            _ if self.is_empty() => Err(usage(advice)),
-            _ => Ok(()),
+        if self.selector.as_ref().is_some_and(|selector| selector.trim().is_empty()) {
+            return Err(usage(BLANK_SELECTOR));
         }
+        if self.is_empty() {
+            return Err(usage(advice));
+        }
+        Ok(())
     }
 
     pub fn resolve(&self, namespace: &str, kinds: Kinds) -> Result<Selection, Failure> {
@@ -58,7 +62,7 @@ impl SelectionArgs {
     }
 
     pub async fn open(&self, args: &ClusterArgs) -> Result<(Cluster, Selection), Failure> {
-        // Wrong usage is told before a kubeconfig is looked for.
+        // Wrong usage is reported before a kubeconfig is looked for.
         let kinds = args.kinds()?;
         self.resolve("", kinds.clone())?;
         let cluster = args.open().await?;
@@ -67,45 +71,55 @@ impl SelectionArgs {
     }
 }
 
-/// `KIND/NAME…`, `KIND NAME…` or `KIND,KIND`.
+/// Reads `KIND/NAME…`, `KIND NAME…` or `KIND,KIND`.
 fn targets(words: &[String], kinds: &Kinds) -> Result<Vec<Target>, String> {
-    let unknown = |kind: &str| {
-        format!("{kind:?} is not a kind of workload or source: write KIND/NAME, as in deployment/web")
-    };
-    let named = |kind: &str, object: &str| {
-        let object = name(object).map_err(|rule| format!("{object:?} is not a name: {rule}"))?;
-        match (SourceKind::parse(kind), kinds.named(kind)) {
-            (Some(kind), _) => Ok(Target::Source(SourceRef::local(kind, &object))),
-            (_, Some(kind)) => Ok(Target::Workload(kind, object)),
-            _ => Err(unknown(kind)),
-        }
-    };
     match words {
-        [list] if !list.contains('/') => list
-            .split(',')
-            .map(|kind| match SourceKind::parse(kind) {
-                Some(source) => Err(format!("name one, as in {source}/app, for the workloads that use it")),
-                None => kinds.named(kind).map(Target::Kind).ok_or_else(|| unknown(kind)),
-            })
-            .collect(),
-        [kind, names @ ..] if !kind.contains('/') => names.iter().map(|object| named(kind, object)).collect(),
-        _ => words
-            .iter()
-            .map(|word| {
-                word.split_once('/')
-                    .ok_or_else(|| unknown(word))
-                    .and_then(|(kind, object)| named(kind, object))
-            })
-            .collect(),
+        [list] if !list.contains('/') => list.split(',').map(|kind| whole_kind(kind, kinds)).collect(),
+        [kind, names @ ..] if !kind.contains('/') => {
+            names.iter().map(|object| named(kind, object, kinds)).collect()
+        }
+        _ => {
+            let mut targets = Vec::new();
+            for word in words {
+                let (kind, object) = word.split_once('/').ok_or_else(|| unknown_kind(word))?;
+                targets.push(named(kind, object, kinds)?);
+            }
+            Ok(targets)
+        }
     }
 }
 
-/// Looks at a selection, again and again if need be.
+fn whole_kind(kind: &str, kinds: &Kinds) -> Result<Target, String> {
+    if let Some(source) = SourceKind::parse(kind) {
+        return Err(format!("name one, as in {source}/app, for the workloads that use it"));
+    }
+    kinds.named(kind).map(Target::Kind).ok_or_else(|| unknown_kind(kind))
+}
+
+fn named(kind: &str, object: &str, kinds: &Kinds) -> Result<Target, String> {
+    let object = name(object).map_err(|rule| format!("{object:?} is not a name: {rule}"))?;
+    if let Some(source) = SourceKind::parse(kind) {
+        return Ok(Target::Source(SourceRef::local(source, &object)));
+    }
+    let kind = kinds.named(kind).ok_or_else(|| unknown_kind(kind))?;
+    Ok(Target::Workload(kind, object))
+}
+
+fn unknown_kind(kind: &str) -> String {
+    format!("{kind:?} is not a kind of workload or source: write KIND/NAME, as in deployment/web")
+}
+
+/// How long to wait between two looks. A large cluster, where a look takes long, is asked less often.
+pub fn poll_interval(look_took: Duration) -> Duration {
+    (look_took * 4).max(Duration::from_millis(500))
+}
+
+/// Reports on the selected workloads, as often as it is asked.
 pub struct ReportReader<'a> {
     pub cluster: &'a Cluster,
     pub selection: Selection,
-    pub survey: ClusterSnapshot<'a>,
-    warned: bool,
+    snapshot: ClusterSnapshot<'a>,
+    has_warned: bool,
 }
 
 impl<'a> ReportReader<'a> {
@@ -113,23 +127,22 @@ impl<'a> ReportReader<'a> {
         ReportReader {
             cluster,
             selection: selection.without_pods(),
-            survey: ClusterSnapshot::new(cluster),
-            warned: false,
+            snapshot: ClusterSnapshot::new(cluster),
+            has_warned: false,
         }
     }
 
     /// The selected workloads that are tracked, and any other that a target names.
     pub async fn look(&mut self) -> Result<Vec<WorkloadReport>, crate::cluster::Error> {
         let selected = self.selection.read(self.cluster).await?;
-        if !std::mem::replace(&mut self.warned, true) {
+        if !self.has_warned {
             warn_of_refusals(&selected);
+            self.has_warned = true;
         }
-        let mut judged = self.survey.look(selected.workloads).await?;
-        judged.retain(|it| {
-            (it.status.is_some() || self.selection.names(&it.workload))
-                && self.selection.admits(&it.workload, |source| it.tracks(source))
-        });
-        Ok(judged)
+        let mut reports = self.snapshot.look(selected.workloads).await?;
+        reports.retain(|report| report.status.is_some() || self.selection.names(&report.workload));
+        reports.retain(|report| self.selection.admits(&report.workload, |source| report.tracks(source)));
+        Ok(reports)
     }
 
     pub fn nothing_found(&self) -> String {

@@ -9,7 +9,7 @@ use super::{
     connection::ClusterArgs,
     exit,
     output::{Format, Identity, OutputArgs, Table, age, print_line, say, warn},
-    selection::{ReportReader, SelectionArgs, untracked},
+    selection::{ReportReader, SelectionArgs, poll_interval, untracked},
 };
 use crate::{
     decide::Drift,
@@ -72,7 +72,7 @@ impl From<&Drift> for Changed {
 }
 
 impl Row {
-    /// None if the workload is not tracked.
+    /// `None` if the workload is not tracked.
     pub fn new(report: &WorkloadReport) -> Option<Row> {
         let status = report.status.clone()?;
         Some(Row {
@@ -92,45 +92,56 @@ impl Args {
         let (cluster, selection) = self.selection.open(cluster).await?;
         let mut reader = ReportReader::new(&cluster, selection);
         let began = Instant::now();
-        let judged = reader.look().await?;
-        let rows: Vec<_> = judged.iter().filter_map(Row::new).collect();
-        judged.iter().filter(|it| it.status.is_none()).for_each(|it| say(untracked(it)));
-        if judged.is_empty() {
+        let reports = reader.look().await?;
+        let rows: Vec<_> = reports.iter().filter_map(Row::new).collect();
+        for report in reports.iter().filter(|report| report.status.is_none()) {
+            say(untracked(report));
+        }
+        if reports.is_empty() {
             say(reader.nothing_found());
         }
-        if self.output.print(&rows, || self.table(&rows, true, reader.cluster.now()))? && self.watch {
+        let is_output_open = self.output.print(&rows, || self.table(&rows, true, cluster.now()))?;
+        if self.watch && is_output_open {
             return self.follow(reader, rows, began.elapsed()).await;
         }
+        let all_tracked = rows.len() == reports.len();
         let all_fresh = !rows.is_empty() && rows.iter().all(|row| row.state == State::Fresh);
-        exit(rows.len() == judged.len() && (all_fresh || !self.check))
+        exit(all_tracked && (all_fresh || !self.check))
     }
 
-    async fn follow(&self, mut reader: ReportReader<'_>, mut shown: Vec<Row>, mut took: Duration) -> Outcome {
-        let mut failure = None;
+    /// Prints each row that changes, until the output is closed.
+    async fn follow(
+        &self,
+        mut reader: ReportReader<'_>,
+        mut shown: Vec<Row>,
+        mut look_took: Duration,
+    ) -> Outcome {
+        let mut is_failing = false;
         loop {
-            // A large cluster is asked less often.
-            tokio::time::sleep((took * 4).max(Duration::from_millis(500))).await;
+            tokio::time::sleep(poll_interval(look_took)).await;
             let began = Instant::now();
-            let looked = reader.look().await;
-            took = began.elapsed();
-            let rows: Vec<_> = match looked {
-                Ok(judged) => judged.iter().filter_map(Row::new).collect(),
+            let result = reader.look().await;
+            look_took = began.elapsed();
+            let rows: Vec<_> = match result {
+                Ok(reports) => reports.iter().filter_map(Row::new).collect(),
                 Err(error) if error.is_permanent() => return Err(error.into()),
                 Err(error) => {
-                    failure.replace(error.clone()).is_none().then(|| warn(error));
+                    if !is_failing {
+                        warn(error);
+                    }
+                    is_failing = true;
                     continue;
                 }
             };
-            failure = None;
+            is_failing = false;
+
             let changed: Vec<_> = rows.iter().filter(|row| !shown.contains(row)).cloned().collect();
             if !changed.is_empty() {
                 if self.output.output == Some(Format::Yaml) {
                     print_line("---")?;
                 }
-                if !self
-                    .output
-                    .print(&changed, || self.table(&changed, shown.is_empty(), reader.cluster.now()))?
-                {
+                let table = || self.table(&changed, shown.is_empty(), reader.cluster.now());
+                if !self.output.print(&changed, table)? {
                     return exit(true);
                 }
             }
@@ -138,12 +149,12 @@ impl Args {
         }
     }
 
-    fn table(&self, rows: &[Row], headed: bool, now: Time) -> String {
+    fn table(&self, rows: &[Row], with_headings: bool, now: Time) -> String {
         let columns = if self.output.is_wide() { 6 } else { 5 };
         let headings = &["WORKLOAD", "STATE", "REASON", "CHANGED", "SINCE", "MESSAGE"][..columns];
         let mut table = Table::new(
             self.selection.all_namespaces,
-            if headed && !rows.is_empty() { headings } else { &[] },
+            if with_headings && !rows.is_empty() { headings } else { &[] },
         );
         for row in rows {
             let changed = match row.reason {

@@ -5,15 +5,15 @@ use std::{collections::BTreeMap, time::Duration};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{
-    Outcome,
+    Failure, Outcome,
     connection::ClusterArgs,
     exit,
     output::{OutputArgs, Ticker, print_line},
-    selection::{ReportReader, SelectionArgs, untracked},
+    selection::{ReportReader, SelectionArgs, poll_interval, untracked},
     status::Row,
 };
 use crate::{
-    model::{Reason, State, parse_duration},
+    model::{Reason, State, WorkloadId, parse_duration},
     view::WorkloadReport,
 };
 
@@ -38,67 +38,106 @@ impl Args {
     pub async fn run(self, cluster: &ClusterArgs) -> Outcome {
         let (cluster, selection) = self.selection.open(cluster).await?;
         let mut reader = ReportReader::new(&cluster, selection);
-        let (deadline, ticker) = (Instant::now() + self.timeout, Ticker);
-        let (mut judged, mut took, mut trouble) = (reader.look().await?, Duration::ZERO, None);
+        let (reports, failure) = self.wait(&mut reader).await?;
+        let rows: Vec<_> = reports.iter().filter_map(Row::new).collect();
+        self.output.print(&rows, String::new)?;
+        match failure {
+            Some(reason) => Err(reason.into()),
+            None => exit(true),
+        }
+    }
+
+    /// Returns the last reports, and why the wait has failed if it has.
+    async fn wait(
+        &self,
+        reader: &mut ReportReader<'_>,
+    ) -> Result<(Vec<WorkloadReport>, Option<String>), Failure> {
+        let deadline = Instant::now() + self.timeout;
+        let ticker = Ticker;
         let mut shown = BTreeMap::new();
-        let failure = loop {
-            if judged.is_empty() {
+        let mut last_error = None;
+        let mut look_took = Duration::ZERO;
+        let mut reports = reader.look().await?;
+        loop {
+            if reports.is_empty() {
                 return Err(reader.nothing_found().into());
             }
             ticker.clear();
-            for it in judged.iter().filter(|it| it.status.is_some() && self.output.is_for_people()) {
-                let line = describe(it);
-                if shown.insert(it.workload.id.clone(), line.clone()).as_ref() != Some(&line) {
-                    print_line(line)?;
-                }
+            if self.output.is_for_people() {
+                print_changed_lines(&reports, &mut shown)?;
             }
-            let left: Vec<_> = judged.iter().filter(|it| !it.has_landed()).collect();
-            ticker.show(&format!("{} of {} workloads are fresh", judged.len() - left.len(), judged.len()));
-            if let Some(lost) = left.iter().find(|it| is_hopeless(it)) {
-                break Some(describe(lost));
+            let left: Vec<_> = reports.iter().filter(|report| !report.has_landed()).collect();
+            ticker.show(&format!("{} of {} workloads are fresh", reports.len() - left.len(), reports.len()));
+
+            let Some(first) = left.first() else { return Ok((reports, None)) };
+            if let Some(stuck) = left.iter().find(|report| needs_a_person(report)) {
+                let failure = describe(stuck);
+                return Ok((reports, Some(failure)));
             }
-            let Some(first) = left.first() else { break None };
             if Instant::now() >= deadline {
-                let trouble = trouble.map(|error| format!("; {error}")).unwrap_or_default();
-                break Some(format!(
-                    "timed out with {} of {} not fresh: {}{trouble}",
+                let error = last_error.map(|error| format!("; {error}")).unwrap_or_default();
+                let failure = format!(
+                    "timed out with {} of {} not fresh: {}{error}",
                     left.len(),
-                    judged.len(),
+                    reports.len(),
                     describe(first)
-                ));
+                );
+                return Ok((reports, Some(failure)));
             }
-            sleep_until(deadline.min(Instant::now() + (took * 4).max(Duration::from_millis(500)))).await;
+
+            sleep_until(deadline.min(Instant::now() + poll_interval(look_took))).await;
             let began = Instant::now();
+            // The last look gets a second, even though the deadline has come.
             match timeout_at(deadline.max(began + Duration::from_secs(1)), reader.look()).await {
-                Ok(Ok(again)) => (judged, trouble) = (again, None),
+                Ok(Ok(latest)) => {
+                    reports = latest;
+                    last_error = None;
+                }
                 Ok(Err(error)) if error.is_permanent() => return Err(error.into()),
-                Ok(Err(error)) => trouble = Some(error),
-                Err(_) => {}
+                Ok(Err(error)) => last_error = Some(error),
+                Err(_elapsed) => {}
             }
-            took = began.elapsed();
-        };
-        drop(ticker);
-        self.output.print(&judged.iter().filter_map(Row::new).collect::<Vec<_>>(), String::new)?;
-        failure.map_or(exit(true), |reason| Err(reason.into()))
+            look_took = began.elapsed();
+        }
     }
 }
 
-/// Whether only a person can get it any further.
-fn is_hopeless(report: &WorkloadReport) -> bool {
-    report.status.as_ref().is_none_or(|status| {
-        matches!(status.state(), State::Failed | State::Unknown)
-            || matches!(status.reason, Reason::Undone | Reason::Halted)
-            || status.reason == Reason::UpToDate && report.workload.rollout.controller_failed
-    })
+fn print_changed_lines(
+    reports: &[WorkloadReport],
+    shown: &mut BTreeMap<WorkloadId, String>,
+) -> std::io::Result<()> {
+    for report in reports.iter().filter(|report| report.status.is_some()) {
+        let line = describe(report);
+        if shown.get(&report.workload.id) != Some(&line) {
+            print_line(&line)?;
+            shown.insert(report.workload.id.clone(), line);
+        }
+    }
+    Ok(())
+}
+
+/// Whether waiting any longer is of no use.
+fn needs_a_person(report: &WorkloadReport) -> bool {
+    let Some(status) = &report.status else { return true };
+    match status.reason {
+        Reason::Undone | Reason::Halted => true,
+        // The pods have the current values, but some other rollout of the workload has failed.
+        Reason::UpToDate => report.workload.rollout.controller_failed,
+        _ => matches!(status.state(), State::Failed | State::Unknown),
+    }
 }
 
 fn describe(report: &WorkloadReport) -> String {
-    let (id, rollout) = (&report.workload.id, report.workload.rollout);
+    let id = &report.workload.id;
+    let rollout = report.workload.rollout;
     let Some(status) = &report.status else { return untracked(report) };
     let pods =
         format!("{} of {} pods updated, {} available", rollout.updated, rollout.desired, rollout.available);
     let what = match status.state() {
-        State::Fresh if report.has_landed() => "fresh".into(),
+        State::Fresh if report.has_landed() => match report.dead_node_warning() {
+            Some(warning) => format!("fresh: {}", warning.message),
+            None => "fresh".into(),
+        },
         State::Fresh if rollout.controller_failed => {
             format!("failed: its rollout passed its progress deadline ({pods})")
         }

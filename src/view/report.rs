@@ -118,9 +118,12 @@ impl WorkloadReport {
     /// Whether all of its pods run the current values. A pod on a dead node does not run at all.
     pub fn has_landed(&self) -> bool {
         let is_fresh = self.status.as_ref().is_some_and(|status| status.state() == State::Fresh);
-        let only_dead_nodes_left =
-            self.warnings.iter().any(|warning| warning.reason == WarningReason::DeadNode);
-        is_fresh && (self.workload.rollout.is_settled() || only_dead_nodes_left)
+        is_fresh && (self.workload.rollout.is_settled() || self.dead_node_warning().is_some())
+    }
+
+    /// Set if the only pods that have not been replaced are on nodes that do not answer.
+    pub fn dead_node_warning(&self) -> Option<&Warning> {
+        self.warnings.iter().find(|warning| warning.reason == WarningReason::DeadNode)
     }
 }
 

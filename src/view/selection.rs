@@ -22,7 +22,7 @@ pub enum Target {
 
 #[derive(Clone, Debug)]
 pub struct Selection {
-    /// None for all.
+    /// `None` for all namespaces.
     pub namespace: Option<String>,
     /// Empty for every workload.
     pub targets: Vec<Target>,
@@ -46,24 +46,25 @@ impl Selection {
         self
     }
 
+    /// Whether a target names this very workload, or the Argo Rollout that it is joined with.
     pub fn names(&self, workload: &Workload) -> bool {
-        [&workload.id]
-            .into_iter()
-            .chain(&workload.argo_rollout)
-            .any(|id| self.targets.contains(&Target::Workload(id.kind, id.name.clone())))
+        let mut ids = std::iter::once(&workload.id).chain(&workload.argo_rollout);
+        ids.any(|id| self.targets.contains(&Target::Workload(id.kind, id.name.clone())))
     }
 
-    /// Whether the targets and the release take in a workload, which `uses` some sources.
+    /// Whether the targets and the release include a workload. `uses` tells which sources count as its own.
     pub fn admits(&self, workload: &Workload, uses: impl Fn(&SourceRef) -> bool) -> bool {
-        let targeted = self.targets.iter().any(|target| match target {
+        if self.release.is_some() && self.release != workload.release {
+            return false;
+        }
+        let matches = |target: &Target| match target {
             Target::Kind(kind) => {
-                workload.id.kind == *kind
-                    || workload.argo_rollout.as_ref().is_some_and(|driver| driver.kind == *kind)
+                std::iter::once(&workload.id).chain(&workload.argo_rollout).any(|id| id.kind == *kind)
             }
             Target::Workload(..) => self.names(workload),
             Target::Source(source) => uses(source),
-        });
-        (targeted || self.targets.is_empty()) && (self.release.is_none() || self.release == workload.release)
+        };
+        self.targets.is_empty() || self.targets.iter().any(matches)
     }
 
     /// Every workload that may be admitted, in order. For source targets, that is all of them.
@@ -78,25 +79,32 @@ impl Selection {
         inspect: impl Fn(&Workload, &Value),
     ) -> Result<Selected, Error> {
         let served = cluster.served(&self.kinds).await?;
-        let row = |kind: &'static Kind| served.iter().find(|row| *row == kind).unwrap_or(kind);
+        let as_served = |kind: &'static Kind| served.iter().find(|other| *other == kind).unwrap_or(kind);
         let reduce = |kind, raw: Value| {
             let workload = Workload::reduce(kind, &Object::deserialize(&raw).ok()?);
-            let wanted = (!workload.is_owned || self.names(&workload)) && self.admits(&workload, |_| true);
-            wanted.then(|| inspect(&workload, &raw)).map(|()| workload)
+            let stands_alone = !workload.is_owned || self.names(&workload);
+            if !stands_alone || !self.admits(&workload, |_| true) {
+                return None;
+            }
+            inspect(&workload, &raw);
+            Some(workload)
         };
+
         let mut listed = BTreeSet::new();
         let mut named = Vec::new();
         for target in &self.targets {
             match target {
-                // A get needs less of a right than a list, and says when there is no such thing.
+                // A get needs a lesser right than a list, and says when there is no such workload.
                 Target::Workload(kind, name) if self.namespace.is_some() && self.labels.is_none() => {
-                    named.push((row(kind), name))
+                    named.push((as_served(kind), name));
                 }
-                Target::Workload(kind, _) | Target::Kind(kind) => _ = listed.insert(row(kind)),
+                Target::Workload(kind, _) | Target::Kind(kind) => _ = listed.insert(as_served(kind)),
                 Target::Source(_) => listed.extend(served.iter()),
             }
         }
-        listed.extend(served.iter().filter(|_| self.targets.is_empty()));
+        if self.targets.is_empty() {
+            listed.extend(served.iter());
+        }
 
         let collection = |kind| {
             Collection::unowned(kind).within(self.namespace.as_deref()).labelled(self.labels.as_deref())
@@ -123,7 +131,9 @@ impl Selection {
                 Err(error) => return Err(error),
             }
         }
-        if let Some(error) = first_refusal.filter(|_| selected.refused.len() == listed.len()) {
+        if let Some(error) = first_refusal
+            && selected.refused.len() == listed.len()
+        {
             return Err(error);
         }
         if served.0.contains(&&kinds::ARGO_ROLLOUT) {
