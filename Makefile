@@ -1,4 +1,4 @@
-.PHONY: test bench soak fuzz demo lint chart context deploy image image-offline e2e tools
+.PHONY: test upgrade bench soak fuzz demo lint chart context deploy image image-offline e2e tools
 
 # Set these on the command line. The environment does not count, so that no cluster is chosen by accident.
 CONTEXT =
@@ -8,6 +8,15 @@ BUILDER = $(or $(shell command -v docker || command -v podman || command -v buil
 
 test: tools
 	cargo test --locked
+
+# The commit of the first release, whose records every later one has to read.
+FIRST_RELEASE = bcd84e3
+
+upgrade: tools
+	mkdir -p target/previous
+	git archive $(FIRST_RELEASE) | tar -x -C target/previous
+	cd target/previous && cargo build --locked --target-dir target
+	PREVIOUS=target/previous/target/debug/freshen cargo test --locked --test upgrade
 
 # BENCH takes further arguments, such as --work fleet --peer 'COMMAND'.
 bench: tools
@@ -29,7 +38,7 @@ lint:
 	scripts/tools.sh shellcheck actionlint
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	cargo clippy --locked --test corpus -- -D warnings
+	cargo clippy --locked --test corpus --test upgrade -- -D warnings
 	.tools/bin/shellcheck .ci/run scripts/*.sh plugins/*/*.sh
 	.tools/bin/actionlint -shellcheck .tools/bin/shellcheck
 

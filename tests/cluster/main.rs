@@ -33,7 +33,6 @@ mod restart;
 mod scope;
 mod settle;
 mod tenants;
-mod upgrade;
 mod walk;
 mod watches;
 

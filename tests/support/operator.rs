@@ -27,10 +27,15 @@ pub struct Launch {
 impl Scope {
     /// An operator for this namespace only, with a short quiet time and the fullest log.
     pub fn operator(&self) -> Launch {
+        self.operator_from(&freshen_binary())
+    }
+
+    /// The same, with another release's binary.
+    pub fn operator_from(&self, binary: &std::path::Path) -> Launch {
         let proxy = Proxy::start(self.cluster.api.clone());
         let config = kubeconfig(json!({"server": proxy.url}), json!({}), &self.namespace);
         let address = format!("127.0.0.1:{}", free_port());
-        let mut command = self.cluster.command(&freshen_binary());
+        let mut command = self.cluster.command(binary);
         command.arg("run");
         Launch {
             proxy,
