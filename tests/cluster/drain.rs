@@ -211,7 +211,10 @@ fn freshen_drain_keeps_serving_pods_whose_successors_could_not_start_unless_told
         t.create(configmap(name, &[("A", "1"), ("B", "1")]));
     }
     let pair = |name| deployment(name).replicas(2).on_nodes_of(&t);
-    t.deploy_tracked(deployment("canary").auto().env_from(APP));
+    // A change gets a canary only if it has three readers.
+    for name in ["canary", "other"] {
+        t.deploy_tracked(deployment(name).auto().env_from(APP));
+    }
     t.deploy_tracked(pair("halted").auto().env_from(APP));
     t.deploy_tracked(pair("told").auto().env_from("configmap/told").strategy("notify"));
     t.deploy(pair("gone").env_from("configmap/gone"));
