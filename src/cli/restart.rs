@@ -1,20 +1,22 @@
 //! `freshen restart`.
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 use super::{
     Outcome,
     connection::ClusterArgs,
     exit,
-    output::{print_line, say},
+    output::{print_line, say, warn},
     selection::{SelectionArgs, warn_of_refusals},
 };
 use crate::{
     cluster::{Cluster, Error},
-    execute::{LeftAlone, ManualRestart, RestartOptions},
+    execute::{LeftAlone, ManualRestart, RemainingPods, RestartOptions, Run},
     model::{Pod, RestartMethod, parse_duration},
     state::Workload,
 };
+
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Restart workloads now, one after another, each in the way proper to its kind
 #[derive(clap::Args)]
@@ -60,62 +62,94 @@ impl Args {
         if selected.workloads.is_empty() {
             return Err("no such workload was found".into());
         }
-        let options = RestartOptions {
-            update_period: self.update_period,
-            poll_interval: self.poll_interval.max(Duration::from_millis(10)),
-            timeout: self.timeout,
-        };
-        let mut all_well = true;
+
+        let mut any_refused = false;
         for workload in &selected.workloads {
-            let id = &workload.id;
-            let name = if self.selection.all_namespaces {
-                format!("{id} in {}", id.namespace)
-            } else {
-                id.to_string()
-            };
-            let tell = |what: &dyn std::fmt::Display| _ = print_line(format_args!("{name}: {what}"));
             if self.abort {
-                tell(&if ManualRestart::abort(&cluster, workload).await? {
-                    "the restart is ended"
-                } else {
-                    "no restart is in progress"
-                });
+                let was_running = ManualRestart::abort(&cluster, workload).await?;
+                self.report(
+                    workload,
+                    if was_running { "the restart is ended" } else { "no restart is in progress" },
+                );
                 continue;
             }
-            match ManualRestart::new(&cluster, workload, &cluster.namespace_annotations(&id.namespace).await?)
-            {
-                Err(left) => {
-                    all_well &= matches!(left, LeftAlone::Needless(..));
-                    say(left);
+            let namespace = cluster.namespace_annotations(&workload.id.namespace).await?;
+            let restart = match ManualRestart::new(&cluster, workload, &namespace) {
+                Ok(restart) => restart,
+                Err(left_alone) => {
+                    any_refused |= matches!(left_alone, LeftAlone::Refused(..));
+                    say(left_alone);
+                    continue;
                 }
-                Ok(restart) if self.dry_run => {
-                    let (kept, replaced) = pods(&cluster, workload).await?;
-                    tell(&match restart.method {
-                        RestartMethod::Template => {
-                            format!("would get a new template, replacing{replaced}{kept}")
-                        }
-                        RestartMethod::Rerun => "would be run again".into(),
-                        _ => format!("would be replaced pod by pod:{replaced}{kept}"),
-                    });
-                }
-                Ok(restart) => {
-                    restart.run(&options, |event| tell(&event)).await?;
-                    tell(&format!("restarted{}", pods(&cluster, workload).await?.0));
-                }
+            };
+            if self.dry_run {
+                self.report(workload, describe_plan(&cluster, workload, restart.method).await?);
+            } else {
+                let remaining = restart.run(&self.options(), |event| self.report(workload, event)).await?;
+                self.report(workload, format_args!("restarted{}", describe_remaining(&remaining)));
+            }
+            if workload.rollout.one_run_at_a_time {
+                warn(format_args!("{}: {}", workload.id, Run::OVERLAP_WARNING));
             }
         }
-        exit(all_well)
+        exit(!any_refused)
+    }
+
+    fn options(&self) -> RestartOptions {
+        RestartOptions {
+            update_period: self.update_period,
+            poll_interval: self.poll_interval.max(MIN_POLL_INTERVAL),
+            timeout: self.timeout,
+        }
+    }
+
+    /// A closed pipe must not stop a restart half way, so a failure to print is ignored.
+    fn report(&self, workload: &Workload, message: impl Display) {
+        let id = &workload.id;
+        if self.selection.all_namespaces {
+            _ = print_line(format_args!("{id} in {}: {message}", id.namespace));
+        } else {
+            _ = print_line(format_args!("{id}: {message}"));
+        }
     }
 }
 
-/// A remark on the pods that a partition keeps, if there are any, and the names of the others.
-async fn pods(cluster: &Cluster, workload: &Workload) -> Result<(String, String), Error> {
-    let lasting = workload.rollout.replacement.has_lasting_pods();
-    let pods = if lasting { cluster.pods(workload, None).await? } else { Vec::new() };
-    let (kept, replaced): (Vec<_>, _) =
-        pods.iter().filter(|pod| !pod.terminating).partition(|pod| workload.rollout.keeps(pod));
-    let names = |pods: &[&Pod]| pods.iter().map(|pod| format!(" pod/{}", pod.name)).collect::<String>();
-    let remark =
-        if kept.is_empty() { String::new() } else { format!("; its partition keeps{}", names(&kept)) };
-    Ok((remark, names(&replaced)))
+async fn describe_plan(
+    cluster: &Cluster,
+    workload: &Workload,
+    method: RestartMethod,
+) -> Result<String, Error> {
+    let action = match method {
+        RestartMethod::Rerun => return Ok("would be run again".into()),
+        RestartMethod::Template => "would get a new template, replacing",
+        RestartMethod::Evict | RestartMethod::EvictOnRequest | RestartMethod::RestartAt => {
+            "would be replaced pod by pod:"
+        }
+    };
+    let pods = cluster.pods(workload, None).await?;
+    let (kept, replaced) = workload.rollout.split_at_partition(pods.iter().filter(|pod| !pod.terminating));
+    let remaining = RemainingPods { kept: kept.into_iter().cloned().collect(), ..RemainingPods::default() };
+    Ok(format!("{action}{}{}", list_pods(replaced), describe_remaining(&remaining)))
+}
+
+/// The clauses that follow "restarted". Empty if no old pod is left.
+fn describe_remaining(remaining: &RemainingPods) -> String {
+    let mut text = String::new();
+    if !remaining.kept.is_empty() {
+        text += &format!("; its partition keeps{}", list_pods(&remaining.kept));
+    }
+    if !remaining.retiring.is_empty() {
+        text += &format!("; its controller has yet to remove{}", list_pods(&remaining.retiring));
+    }
+    for message in &remaining.on_dead_nodes {
+        text += &format!("; {message}");
+    }
+    text
+}
+
+/// Each name has a space before it.
+fn list_pods<'a>(pods: impl IntoIterator<Item = &'a Pod>) -> String {
+    let mut names: Vec<_> = pods.into_iter().map(|pod| format!(" pod/{}", pod.name)).collect();
+    names.sort();
+    names.concat()
 }

@@ -1,4 +1,4 @@
-//! The library's function, with its options, events and error.
+//! The library's public [`restart`] function, with its options, events and error.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::{
     view::{Selection, Target},
 };
 
-/// How [`restart`] goes about it. Start from the default.
+/// The settings of a [`restart`]. Start from the default.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct RestartOptions {
@@ -39,13 +39,13 @@ pub enum RestartEvent {
     Resumed,
     /// The replica count was set to this.
     Scaled(u32),
-    /// The pod of this name is going.
+    /// The old pod of this name is being deleted, or is gone.
     PodRemoved(String),
     /// The new pod of this name is Ready.
     PodReady(String),
     /// The Job of this name was created.
     JobCreated(String),
-    /// It has to wait for this reason, such as a disruption budget.
+    /// The restart has to wait for this reason, such as a disruption budget.
     Blocked(String),
 }
 
@@ -90,8 +90,8 @@ impl From<Error> for RestartError {
 ///
 /// # Errors
 ///
-/// If the workload does not exist or cannot be restarted, if a new pod does not become Ready, or at
-/// the timeout. The remaining pods are left serving, and the replica count is put back.
+/// If the workload does not exist or cannot be restarted, if a new pod does not become Ready, if the
+/// workload's owner reverts the template, or at the timeout. The remaining pods are left serving, and the replica count is put back.
 pub async fn restart(
     config: kube::Config,
     namespace: &str,
@@ -101,21 +101,20 @@ pub async fn restart(
 ) -> Result<(), RestartError> {
     let cluster = Cluster::new(config).map_err(RestartError)?;
     let kinds = Kinds::default();
-    let named = target
-        .split_once('/')
-        .and_then(|(kind, name)| Some(Target::Workload(kinds.named(kind)?, name.into())));
-    let targets =
-        vec![named.ok_or_else(|| RestartError(format!("{target:?} is not KIND/NAME of a workload")))?];
+    let parsed = target.split_once('/').and_then(|(kind, name)| Some((kinds.named(kind)?, name)));
+    let Some((kind, name)) = parsed else {
+        return Err(RestartError(format!("{target:?} is not KIND/NAME of a workload")));
+    };
+    // A selection, unlike a plain read, joins an Argo Rollout with its `workloadRef`.
+    let targets = vec![Target::Workload(kind, name.into())];
     let selection =
         Selection { namespace: Some(namespace.into()), targets, labels: None, release: None, kinds };
-    let workload = selection
-        .read(&cluster)
-        .await?
-        .workloads
-        .pop()
-        .ok_or_else(|| RestartError(format!("{target} does not exist")))?;
-    ManualRestart::new(&cluster, &workload, &cluster.namespace_annotations(namespace).await?)
-        .map_err(|left| RestartError(left.to_string()))?
-        .run(options, on_event)
-        .await
+    let Some(workload) = selection.read(&cluster).await?.workloads.pop() else {
+        return Err(RestartError(format!("{target} does not exist")));
+    };
+    let annotations = cluster.namespace_annotations(namespace).await?;
+    let restart = ManualRestart::new(&cluster, &workload, &annotations)
+        .map_err(|left_alone| RestartError(left_alone.to_string()))?;
+    restart.run(options, on_event).await?;
+    Ok(())
 }

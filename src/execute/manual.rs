@@ -43,6 +43,35 @@ pub enum LeftAlone {
     Refused(WorkloadId, &'static str),
 }
 
+/// The old pods that a successful restart has left.
+#[derive(Default)]
+pub struct RemainingPods {
+    /// The workload's partition keeps these.
+    pub kept: Vec<Pod>,
+    /// These belong to the previous revision, which the controller removes in its own time.
+    pub retiring: Vec<Pod>,
+    /// A sentence for each pod that could not be replaced because its node is dead.
+    pub on_dead_nodes: Vec<String>,
+}
+
+impl RemainingPods {
+    fn of(run: &Run, old_pods: &PodSet) -> RemainingPods {
+        let mut remaining = RemainingPods::default();
+        for pod in &run.pods {
+            if let Some(message) = pod.dead_node_message(run.cluster.now()) {
+                remaining.on_dead_nodes.push(message);
+            } else if pod.terminating || !old_pods.contains(pod) {
+                continue;
+            } else if run.workload.is_retiring(pod) {
+                remaining.retiring.push(pod.clone());
+            } else {
+                remaining.kept.push(pod.clone());
+            }
+        }
+        remaining
+    }
+}
+
 impl<'a> ManualRestart<'a> {
     pub fn new(
         cluster: &'a Cluster,
@@ -82,7 +111,7 @@ impl<'a> ManualRestart<'a> {
         &self,
         options: &RestartOptions,
         on_event: impl FnMut(RestartEvent),
-    ) -> Result<(), RestartError> {
+    ) -> Result<RemainingPods, RestartError> {
         let id = &self.workload.id;
         let mut attempt = Attempt {
             restart: self,
@@ -92,12 +121,13 @@ impl<'a> ManualRestart<'a> {
             started: None,
             progress: None,
             must_pause: false,
+            remaining: RemainingPods::default(),
         };
         let mut backoff = Backoff::default();
         loop {
             let is_late = attempt.time_left().is_zero();
             match attempt.advance().await {
-                Ok(Step::Done | Step::Created(_)) => return Ok(()),
+                Ok(Step::Done | Step::Created(_)) => return Ok(attempt.remaining),
                 Ok(Step::Failed(cause)) => return Err(attempt.failure(&cause)),
                 Ok(Step::Waiting(_) | Step::Blocked(_)) => {
                     sleep(options.poll_interval.min(attempt.time_left())).await;
@@ -147,6 +177,8 @@ struct Attempt<'a, F> {
     progress: Option<Progress>,
     /// A pod has been evicted, and the update period has not been waited out since.
     must_pause: bool,
+    /// Filled in by the last step.
+    remaining: RemainingPods,
 }
 
 #[derive(Clone)]
@@ -285,6 +317,7 @@ impl<F: FnMut(RestartEvent)> Attempt<'_, F> {
                 run.workload.progress = Some(Box::new(awaiting));
                 return Ok(Step::Moved);
             }
+            Step::Done => self.remaining = RemainingPods::of(run, &started.old_pods),
             _ => {}
         }
         Ok(step)

@@ -19,6 +19,6 @@ mod template;
 pub use api::{RestartError, RestartEvent, RestartOptions, restart};
 pub use drain::{Drain, DrainAction, DrainOptions, NodePod};
 use evict::{Eviction, evict};
-pub use manual::{LeftAlone, ManualRestart};
+pub use manual::{LeftAlone, ManualRestart, RemainingPods};
 pub use run::{Run, Step};
 pub use template::Patch;
