@@ -138,9 +138,6 @@ fn describe_remaining(remaining: &RemainingPods) -> String {
     if !remaining.kept.is_empty() {
         text += &format!("; its partition keeps{}", list_pods(&remaining.kept));
     }
-    if !remaining.retiring.is_empty() {
-        text += &format!("; its controller has yet to remove{}", list_pods(&remaining.retiring));
-    }
     for message in &remaining.on_dead_nodes {
         text += &format!("; {message}");
     }

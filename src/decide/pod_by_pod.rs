@@ -312,6 +312,38 @@ mod tests {
     }
 
     #[test]
+    fn a_partition_by_count_keeps_that_many_old_pods() {
+        let mut rollout = Rollout { desired: 3, ..Rollout::default() };
+        rollout.count_partition.pods = 2;
+        let next =
+            |third| next(rollout, Extra::Without, &[pod("a", 1, Some(1)), pod("b", 2, Some(2)), third], 200);
+        assert_eq!(next(pod("c", 3, Some(3))), "c");
+        assert_eq!(next(pod("d", 110, Some(110))), "Finish");
+    }
+
+    /// No kubelet reports on the pod.
+    fn on_dead_node(pod: Pod) -> Pod {
+        Pod { node: Some("node-2".into()), kubelet_answers: false, ready_since: None, ..pod }
+    }
+
+    #[test]
+    fn a_daemon_set_goes_on_past_a_dead_node() {
+        let rollout = Rollout { desired: 2, one_pod_per_node: true, ..Rollout::default() };
+        let leaving = Pod { terminating: true, deletion_deadline: Some(at(900)), ..pod("a", 1, None) };
+        for dead in [leaving, pod("never-started", 110, None)] {
+            assert_eq!(next(rollout, Extra::Without, &[on_dead_node(dead), pod("b", 2, Some(2))], 200), "b");
+        }
+    }
+
+    #[test]
+    fn a_dead_node_blocks_a_stateful_set_and_never_fails_it() {
+        let rollout = Rollout { desired: 2, first_ordinal: Some(0), ..Rollout::default() };
+        let leaving = Pod { terminating: true, deletion_deadline: Some(at(130)), ..pod("db-1", 1, None) };
+        let next = next(rollout, Extra::Without, &[pod("db-0", 1, Some(1)), on_dead_node(leaving)], 9000);
+        assert!(next.starts_with("Blocked") && next.contains("node-2"), "{next}");
+    }
+
+    #[test]
     fn a_replica_count_that_someone_else_set_is_theirs() {
         let next = |desired| {
             next(

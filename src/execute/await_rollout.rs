@@ -55,20 +55,23 @@ fn state_of_rollout(
     }
 
     // The controller's word is not enough. After a revert it reports a complete rollout too.
-    let (_, left) = rollout.split_at_partition(old.into_iter().filter(|pod| !workload.is_retiring(pod)));
+    let (_, left) = rollout.split_at_partition(old);
     let controller_is_done = rollout.is_complete() || rollout.pause == Some(PauseReason::Partition);
     if controller_is_done && left.is_empty() {
         return Step::Done;
     }
     let names = join_truncated(left.iter().map(|pod| &pod.name));
+    if !left.is_empty() && left.iter().all(|pod| workload.is_retiring(pod)) {
+        return Step::Waiting(format!("its controller to remove the pods of the previous revision ({names})"));
+    }
     if controller_is_done && is_reverted {
         return Step::Failed(format!(
-            "something reverted its pod template, so pod {names} was not replaced; if an operator or a GitOps \
+            "something reverted its pod template, and the old pods are still there ({names}); if an operator or a GitOps \
              tool owns the template, have it set the annotation freshen.dev/strategy: evict on the workload"
         ));
     }
     if controller_is_done {
-        return Step::Waiting(format!("pod {names} to be replaced"));
+        return Step::Waiting(format!("the old pods to be replaced ({names})"));
     }
 
     // A DaemonSet never completes while it counts a dead node, and nothing can be done for that node.
@@ -88,4 +91,51 @@ fn state_of_rollout(
         }
         None => format!("its rollout ({counts})"),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::model::{Object, Rollout, kinds};
+
+    fn at(seconds: u64) -> Time {
+        Time::default() + Duration::from_secs(seconds)
+    }
+
+    /// The restart began at 100 s.
+    fn pod(name: &str, created: u64) -> Pod {
+        Pod { name: name.into(), created: at(created), ready_since: Some(at(created)), ..Pod::default() }
+    }
+
+    fn state(rollout: Rollout, pods: &[Pod], is_reverted: bool) -> Step {
+        let mut workload = WorkloadObject::reduce(&kinds::DEPLOYMENT, &Object::default());
+        workload.rollout = rollout;
+        state_of_rollout(&workload, &PodSet::created_before(at(100)), pods, is_reverted, at(200))
+    }
+
+    #[test]
+    fn a_complete_rollout_is_not_done_while_an_old_pod_runs() {
+        let complete =
+            Rollout { observed: true, desired: 1, total: 1, updated: 1, available: 1, ..Rollout::default() };
+        assert!(
+            matches!(state(complete, &[pod("old", 1)], false), Step::Waiting(what) if what.contains("(old)"))
+        );
+        assert!(
+            matches!(state(complete, &[pod("old", 1)], true), Step::Failed(why) if why.contains("reverted"))
+        );
+        // The revert came too late to keep an old pod.
+        assert_eq!(state(complete, &[pod("new", 110)], true), Step::Done);
+    }
+
+    #[test]
+    fn a_daemon_set_is_done_once_every_live_node_has_a_new_pod() {
+        let rollout =
+            Rollout { observed: true, desired: 2, total: 2, one_pod_per_node: true, ..Rollout::default() };
+        let dead = Pod { node: Some("node-2".into()), ready_since: None, ..pod("dead", 1) };
+        let waiting = state(rollout, &[dead.clone(), pod("old", 1)], false);
+        assert!(matches!(waiting, Step::Waiting(what) if what.contains("node-2")));
+        assert_eq!(state(rollout, &[dead, pod("new", 110)], false), Step::Done);
+    }
 }

@@ -25,6 +25,7 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(u32::MAX as u64);
 /// Once the time is up, a failing request is still retried this often, to put the replica count back.
 const MAX_LATE_RETRIES: u32 = 3;
 const MAX_ABORT_RETRIES: u32 = 5;
+const ENDED_BY_ANOTHER: &str = "someone else ended the restart";
 
 pub struct ManualRestart<'a> {
     cluster: &'a Cluster,
@@ -48,8 +49,6 @@ pub enum LeftAlone {
 pub struct RemainingPods {
     /// The workload's partition keeps these.
     pub kept: Vec<Pod>,
-    /// These belong to the previous revision, which the controller removes in its own time.
-    pub retiring: Vec<Pod>,
     /// A sentence for each pod that could not be replaced because its node is dead.
     pub on_dead_nodes: Vec<String>,
 }
@@ -60,11 +59,7 @@ impl RemainingPods {
         for pod in &run.pods {
             if let Some(message) = pod.dead_node_message(run.cluster.now()) {
                 remaining.on_dead_nodes.push(message);
-            } else if pod.terminating || !old_pods.contains(pod) {
-                continue;
-            } else if run.workload.is_retiring(pod) {
-                remaining.retiring.push(pod.clone());
-            } else {
+            } else if !pod.terminating && old_pods.contains(pod) {
                 remaining.kept.push(pod.clone());
             }
         }
@@ -281,9 +276,9 @@ impl<F: FnMut(RestartEvent)> Attempt<'_, F> {
         };
         // `--abort` in another terminal has taken the extra replica away. Evicting without it could
         // leave no pod serving.
-        let has_old_pods = run.pods.iter().any(|pod| !pod.terminating && started.old_pods.contains(pod));
-        if !run.has_annotation && has_old_pods && matches!(progress.extra(), Extra::AddedTo(_)) {
-            return run.finish(Step::Failed("someone else ended the restart".into())).await;
+        let has_lost_extra_replica = matches!(progress.extra(), Extra::AddedTo(before) if run.workload.rollout.desired <= before);
+        if !run.has_annotation && has_lost_extra_replica && has_pods_to_replace(run, &started.old_pods) {
+            return run.finish(Step::Failed(ENDED_BY_ANOTHER.into())).await;
         }
         let next = upcoming_move(run, &progress);
         if is_late && next.is_some() && !only_tidying_is_left(run, &progress) {
@@ -317,6 +312,9 @@ impl<F: FnMut(RestartEvent)> Attempt<'_, F> {
                 run.workload.progress = Some(Box::new(awaiting));
                 return Ok(Step::Moved);
             }
+            Step::Done if has_pods_to_replace(run, &started.old_pods) => {
+                return Ok(Step::Failed(ENDED_BY_ANOTHER.into()));
+            }
             Step::Done => self.remaining = RemainingPods::of(run, &started.old_pods),
             _ => {}
         }
@@ -341,6 +339,12 @@ impl<F: FnMut(RestartEvent)> Attempt<'_, F> {
         };
         RestartError(format!("{id} was stopped, as {cause}{advice}"))
     }
+}
+
+fn has_pods_to_replace(run: &Run, old_pods: &PodSet) -> bool {
+    let now = run.cluster.now();
+    let is_live = |pod: &&Pod| !pod.terminating && !pod.is_on_dead_node(now);
+    !run.workload.rollout.keeps_all(run.pods.iter().filter(is_live).filter(|pod| old_pods.contains(pod)))
 }
 
 /// What the next step would do, for the tasks that go pod by pod.

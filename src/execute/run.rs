@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::{
     cluster::{Cluster, Collection, Error},
     decide::Move,
-    model::{Object, Pod, WorkloadId, annotation},
+    model::{Object, Pod, PodSet, WorkloadId, annotation},
     state::{Extra, Progress, Task, Workload},
 };
 
@@ -110,9 +110,13 @@ impl<'a> Run<'a> {
 
     /// Takes one step towards ending the restart where it is, with the replica count as it was before.
     pub async fn abort(&mut self) -> Result<Step, Error> {
-        let Some(progress) = self.last_progress() else {
+        let Some(mut progress) = self.last_progress() else {
             return Ok(Step::Done);
         };
+        // With no pod left to replace, another process that drives this run does not add the replica again.
+        if let Task::Evict { pods, .. } = &mut progress.task {
+            *pods = PodSet::of([]);
+        }
         let next = match progress.extra() {
             Extra::AddedTo(before) if self.workload.rollout.desired == before.saturating_add(1) => {
                 Move::RemoveReplica(before)

@@ -239,3 +239,26 @@ impl PodSet {
         self.last.as_ref().is_none_or(|uids| uids.contains(&Digest::of([&pod.uid])))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_configuration_error_that_the_kubelet_retries_is_no_failure() {
+        for (message, fails) in [
+            ("failed to sync configmap cache: timed out waiting for the condition", false),
+            ("failed to sync secret cache: timed out waiting for the condition", false),
+            ("context deadline exceeded", false),
+            (r#"configmap "app" not found"#, true),
+            ("couldn't find key LEVEL in ConfigMap shop/app", true),
+        ] {
+            let waiting = json!({"reason": "CreateContainerConfigError", "message": message});
+            let status = json!({"containerStatuses": [{"state": {"waiting": waiting}}]});
+            let pod = Pod::reduce(&Object { status, ..Object::default() });
+            assert_eq!(pod.failure().is_some(), fails, "{message}");
+        }
+    }
+}

@@ -19,6 +19,7 @@ fn definitions() -> Vec<Value> {
         definition("apps.kruise.io/v1beta1", "StatefulSet"),
         definition("apps.kruise.io/v1beta1", "DaemonSet"),
         definition("serving.knative.dev/v1", "Service"),
+        definition("apps.openshift.io/v1", "DeploymentConfig"),
         definition(csi, "SecretProviderClass"),
         mounts,
     ]
@@ -27,7 +28,6 @@ fn definitions() -> Vec<Value> {
 #[test]
 fn a_deployment_config_is_instantiated_only_if_no_trigger_would() {
     let (t, operator) = begin();
-    install(&t, definition("apps.openshift.io/v1", "DeploymentConfig"));
     // No definition can serve this subresource.
     operator.proxy.inject("POST", "instantiate", Fault::Status(201));
     let config = |name| custom::workload("apps.openshift.io/v1", "DeploymentConfig", name);
@@ -46,7 +46,24 @@ fn a_deployment_config_is_instantiated_only_if_no_trigger_would() {
         panic!("{:?}", operator.proxy.writes())
     };
     assert!(request.matches("POST", "manual/instantiate") && request.body.contains("DeploymentRequest"));
+    // `latest` would resolve the image triggers, and so ship an image with the restart.
+    assert_eq!(serde_json::from_str::<Value>(&request.body).unwrap()["latest"], false);
     assert!(t.get(&targets[1])["metadata"]["annotations"][PROGRESS].is_null());
+}
+
+#[test]
+fn a_deployment_config_with_an_image_that_was_never_rolled_out_is_not_instantiated() {
+    let (t, operator) = begin();
+    let config = custom::workload("apps.openshift.io/v1", "DeploymentConfig", "web").image("v2");
+    let target = t.create(config.set("/spec/triggers", json!([])));
+    t.patch(&format!("{target}/status"), json!({"status": {"latestVersion": 1}}));
+    let deployed = replication_controller("web").env_from(APP).set("/metadata/name", "web-1");
+    t.create(deployed.set("/spec/template/metadata/labels/deploymentconfig", "web"));
+    t.wait_starts("web", 1);
+    t.wait_record(&target);
+    t.edit(APP, "LEVEL", "2");
+    t.assert_started_with("web", "LEVEL", &["1", "2"]);
+    assert!(operator.proxy.requests("POST", "instantiate").is_empty());
 }
 
 #[test]

@@ -87,6 +87,30 @@ fn abort_restores_the_count_unless_someone_else_has_set_it() {
 }
 
 #[test]
+fn abort_stops_a_command_that_is_still_running_with_an_extra_pod() {
+    let t = deployed(rc(1));
+    t.edit(APP, "LEVEL", "unready");
+    let run = t.spawn(&mut t.command(&freshen_binary(), &[&RESTART[..], &[RC]].concat()));
+    t.wait_starts("web", 2);
+    restart(&t, &[RC, "--abort"]).success();
+    let output = run.finish();
+    assert!(output.code == Some(1) && output.stderr.contains("someone else ended the restart"), "{output:?}");
+    assert_eq!((replicas(&t, RC), progress(&t, RC), t.lowest_ready("web", 1)), (json!(1), Value::Null, 1));
+}
+
+#[test]
+fn a_rerun_warns_that_the_concurrency_policy_does_not_cover_it() {
+    let t = Scope::new();
+    t.create(app("1"));
+    t.create(cron_job("alone").strategy("rerun").set("/spec/concurrencyPolicy", "Forbid"));
+    t.create(cron_job("any").strategy("rerun"));
+    let output = restart(&t, &["cj/alone", "cj/any"]);
+    let warnings: Vec<_> = output.stderr.lines().filter(|line| line.contains("concurrency policy")).collect();
+    assert!(matches!(warnings[..], [line] if line.contains("cronjob/alone")), "{output:?}");
+    output.success();
+}
+
+#[test]
 fn a_dry_run_names_the_pods_and_writes_nothing() {
     let t = deployed(rc(1));
     t.deploy(deployment("api"));

@@ -103,6 +103,7 @@ fn track(t: &Scope, workload: Object, status: &Value) -> String {
 fn add_pod(t: &Scope, target: &str, suffix: &str) {
     let it = t.get(target);
     let name = text(&it["metadata"]["name"]);
+    let others = t.pods(name).len();
     let owner = json!({"apiVersion": it["apiVersion"], "kind": it["kind"], "name": name, "uid": it["metadata"]["uid"], "controller": true});
     if it["kind"] == "Rollout" {
         let set = replicaset(name).env_from(APP).set("/metadata/name", format!("{name}-{suffix}"));
@@ -116,7 +117,7 @@ fn add_pod(t: &Scope, target: &str, suffix: &str) {
             pod.set("/spec", it["spec"]["template"]["spec"].clone()).push("/metadata/ownerReferences", owner),
         );
     }
-    wait_until("its pod to be Ready", || t.ready_counts(name).last() == Some(&1));
+    wait_until("its pod to be Ready", || t.ready_counts(name).last() == Some(&(others + 1)));
 }
 
 fn rollout() -> Object {
@@ -149,22 +150,76 @@ fn a_rollout_gets_a_new_template_and_is_followed_by_its_phase() {
     assert_eq!(checksum(&t, &target), sum);
 }
 
+/// Waits for `restartAt`, and then removes the Rollout's pods as Argo would.
+fn restart_as_argo(t: &Scope, target: &str) -> Value {
+    let old = t.pods("web");
+    wait_until("restartAt", || t.get(target)["spec"]["restartAt"].is_string());
+    let at = t.get(target)["spec"]["restartAt"].take();
+    let due = text(&at).parse::<jiff::Timestamp>().unwrap();
+    wait_until("restartAt to come", || jiff::Timestamp::now() >= due);
+    for pod in old.iter().filter(|pod| pod["metadata"]["labels"]["rollouts-pod-template-hash"].is_string()) {
+        _ = t.try_request("DELETE", &format!("pod/{}", text(&pod["metadata"]["name"])), &Value::Null);
+    }
+    at
+}
+
 #[test]
 fn under_evict_a_rollout_restarts_its_own_pods() {
     let (t, operator) = begin();
     let target = track(&t, rollout().strategy("evict"), &phase("Healthy"));
     t.edit(APP, "LEVEL", "2");
-    wait_until("restartAt", || t.get(&target)["spec"]["restartAt"].is_string());
-    let at = t.get(&target)["spec"]["restartAt"].take();
-    assert_read_as(&t, &target, &phase("Healthy"), "Restarting");
-    assert_read_as(
-        &t,
-        &target,
-        &Object(phase("Healthy")).set("/restartedAt", whole_seconds(&at)).0,
-        "UpToDate",
-    );
+    let at = restart_as_argo(&t, &target);
+    let restarted = Object(phase("Healthy")).set("/restartedAt", whole_seconds(&at)).0;
+    assert_read_as(&t, &target, &restarted, "UpToDate");
+    assert_eq!(t.started_with("web", "LEVEL"), ["1", "2"]);
     assert_eq!((checksum(&t, &target), t.get(&target)["spec"]["restartAt"].take()), (Value::Null, at));
     assert!(operator.proxy.requests("POST", "eviction").is_empty());
+}
+
+#[test]
+fn a_restart_at_behind_a_budget_is_blocked_until_the_old_pod_is_gone() {
+    let (t, _operator) = begin();
+    let target = track(&t, rollout().strategy("evict"), &phase("Healthy"));
+    let budget = t.create(budget("web", 1));
+    t.edit(APP, "LEVEL", "2");
+    assert_read_as(&t, &target, &phase("Progressing"), "Blocked");
+    assert_eq!(t.started_with("web", "LEVEL"), ["1"]);
+    t.delete(&budget);
+    let at = t.get(&target)["spec"]["restartAt"].take();
+    assert_read_as(&t, &target, &Object(phase("Healthy")).set("/restartedAt", at).0, "UpToDate");
+    assert_eq!(t.started_with("web", "LEVEL"), ["1", "2"]);
+}
+
+#[test]
+fn an_aborted_update_stays_aborted() {
+    let (t, _operator) = begin();
+    let target = track(&t, rollout(), &phase("Healthy"));
+    let aborted = Object(phase("Degraded")).set("/abort", true).set("/abortedAt", "2020-01-01T00:00:00Z");
+    report(&t, &target, aborted.0.clone());
+    let template = t.get(&target)["spec"]["template"].take();
+    t.edit(APP, "LEVEL", "2");
+    let at = restart_as_argo(&t, &target);
+    assert_read_as(&t, &target, &aborted.set("/restartedAt", at).0, "UpToDate");
+    assert_eq!(t.started_with("web", "LEVEL"), ["1", "2"]);
+    assert_eq!(t.get(&target)["spec"]["template"], template);
+}
+
+#[test]
+fn under_evict_the_pods_of_a_workload_ref_are_replaced_too() {
+    let (t, _operator) = begin();
+    let holder = t.create(deployment("web").env_from(APP).replicas(2));
+    t.wait_rolled_out(&holder);
+    let reference = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
+    let rollout = rollout().strategy("evict").set("/spec/template", Value::Null);
+    let target = t.create(rollout.set("/spec/workloadRef", reference));
+    add_pod(&t, &target, "0");
+    t.wait_record(&holder);
+    t.wait_starts("web", 3);
+    report(&t, &target, phase("Healthy"));
+    t.edit(APP, "LEVEL", "2");
+    restart_as_argo(&t, &target);
+    t.assert_started_with("web", "LEVEL", &["1", "1", "1", "2", "2", "2"]);
+    assert_eq!((t.lowest_ready("web", 3), checksum(&t, &holder)), (2, Value::Null));
 }
 
 /// As a controller in Go writes a time back.
@@ -205,7 +260,7 @@ fn replica_counts() -> Value {
 }
 
 #[test]
-fn an_in_place_update_changes_the_containers_too() {
+fn an_in_place_workload_is_evicted_and_keeps_its_template() {
     let (t, _operator) = begin();
     t.annotate(APP, "freshen.dev/canary", "false");
     let node_counts = json!({
@@ -219,19 +274,24 @@ fn an_in_place_update_changes_the_containers_too() {
     ];
     let tracked = kinds.map(|(version, kind, policy, status)| {
         let it = workload(&format!("apps.kruise.io/{version}"), kind, &kind.to_lowercase()).env(APP, "LEVEL");
+        // An earlier release restarted these kinds through this variable, which has to stay.
+        let variable = json!({"name": "FRESHEN_CHECKSUM", "value": "0123456789abcdef"});
+        let it = it.push("/spec/template/spec/containers/0/env", variable);
         (track(&t, it.set(&format!("/spec/updateStrategy/{policy}"), "InPlaceIfPossible"), &status), status)
     });
     let plain = track(&t, workload("apps.kruise.io/v1alpha1", "CloneSet", "plain"), &replica_counts());
-    let container = |target| t.get(target)["spec"]["template"]["spec"]["containers"][0].take();
-    let before = Object(container(&tracked[0].0));
+    let template = |target: &str| t.get(target)["spec"]["template"].take();
+    let before = tracked.each_ref().map(|(target, _)| template(target));
     t.edit(APP, "LEVEL", "2");
-    for (target, status) in &tracked {
-        let variable = json!({"name": "FRESHEN_CHECKSUM", "value": wait_checksum(&t, target)});
-        assert_eq!(container(target), before.clone().push("/env", variable).0);
+    for ((target, status), before) in tracked.iter().zip(before) {
+        let (_, name) = target.split_once('/').unwrap();
+        wait_until("the pod to go", || t.pods(name).is_empty());
+        add_pod(&t, target, "1");
         assert_read_as(&t, target, status, "UpToDate");
+        assert_eq!(t.started_with(name, "LEVEL"), ["1", "2"]);
+        assert_eq!(template(target), before);
     }
     wait_checksum(&t, &plain);
-    assert!(container(&plain)["env"].is_null());
 }
 
 #[test]

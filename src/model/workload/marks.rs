@@ -154,3 +154,48 @@ impl WorkloadObject {
         json!({"spec": patch})
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+
+    use super::*;
+    use crate::model::{Object, kinds};
+
+    /// A Deployment whose template has the `live` metadata, and was last applied with `applied`.
+    fn deployment(applied: &Value, live: &Value) -> WorkloadObject {
+        let spec = |metadata| json!({"template": {"metadata": metadata, "spec": {"containers": []}}});
+        let manifest = json!({"spec": spec(applied)}).to_string();
+        let annotations = json!({"kubectl.kubernetes.io/last-applied-configuration": manifest});
+        let object = json!({"metadata": {"annotations": annotations}, "spec": spec(live)});
+        WorkloadObject::reduce(&kinds::DEPLOYMENT, &Object::deserialize(object).unwrap())
+    }
+
+    fn patched(workload: &WorkloadObject) -> Value {
+        workload.checksum_patch("new")["spec"]["template"]["metadata"].take()
+    }
+
+    #[test]
+    fn the_checksum_is_a_label_only_if_an_apply_would_remove_an_annotation() {
+        let checksum = json!({annotation::CHECKSUM: "new"});
+        for (applied, place) in [
+            (json!({}), "annotations"),
+            (json!({"annotations": {"team": "blue"}}), "annotations"),
+            (json!({"annotations": null}), "labels"),
+            (json!({"annotations": {}}), "labels"),
+        ] {
+            assert_eq!(patched(&deployment(&applied, &json!({}))), json!({place: checksum}), "{applied}");
+        }
+    }
+
+    #[test]
+    fn a_checksum_is_read_from_either_place_and_moves_only_with_the_next_restart() {
+        let [old, new, removed] =
+            [json!("old"), json!("new"), Value::Null].map(|value| json!({annotation::CHECKSUM: value}));
+        let to_label = deployment(&json!({"annotations": null}), &json!({"annotations": old}));
+        let to_annotation = deployment(&json!({}), &json!({"labels": old}));
+        assert_eq!([to_label.checksum.as_deref(), to_annotation.checksum.as_deref()], [Some("old"); 2]);
+        assert_eq!(patched(&to_label), json!({"annotations": removed, "labels": new}));
+        assert_eq!(patched(&to_annotation), json!({"annotations": new, "labels": removed}));
+    }
+}

@@ -6,6 +6,8 @@ pub mod generic;
 pub mod knative;
 pub mod kruise;
 pub mod openshift;
+#[cfg(test)]
+mod tests;
 
 use serde_json::Value;
 
