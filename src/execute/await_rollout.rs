@@ -62,7 +62,9 @@ fn state_of_rollout(
     }
     let names = join_truncated(left.iter().map(|pod| &pod.name));
     if !left.is_empty() && left.iter().all(|pod| workload.is_retiring(pod)) {
-        return Step::Waiting(format!("its controller to remove the pods of the previous revision ({names})"));
+        return Step::Waiting(format!(
+            "its controller to remove the pods of the previous revision ({names})"
+        ));
     }
     if controller_is_done && is_reverted {
         return Step::Failed(format!(

@@ -276,7 +276,8 @@ impl<F: FnMut(RestartEvent)> Attempt<'_, F> {
         };
         // `--abort` in another terminal has taken the extra replica away. Evicting without it could
         // leave no pod serving.
-        let has_lost_extra_replica = matches!(progress.extra(), Extra::AddedTo(before) if run.workload.rollout.desired <= before);
+        let has_lost_extra_replica =
+            matches!(progress.extra(), Extra::AddedTo(before) if run.workload.rollout.desired <= before);
         if !run.has_annotation && has_lost_extra_replica && has_pods_to_replace(run, &started.old_pods) {
             return run.finish(Step::Failed(ENDED_BY_ANOTHER.into())).await;
         }

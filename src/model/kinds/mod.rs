@@ -7,46 +7,51 @@ use std::{cmp::Ordering, fmt};
 
 pub use file::Row;
 use serde_json::Value;
+use status::{argo, built_in, knative, kruise, openshift};
 
 use super::{Object, Rollout};
 
-/// How a pod shows that it belongs to a workload. A selector alone can match a stranger's pods.
+/// How a pod shows that it belongs to a workload. A selector alone can match another workload's pods.
 #[derive(Clone, Copy, Debug)]
 pub enum Ownership {
     /// The workload is the pod's controller.
     Direct,
-    /// Its controller is named after the workload and the value of this label of the pod.
+    /// The pod's controller is a ReplicaSet named `WORKLOAD-HASH`, and this label of the pod holds the hash.
     Revision(&'static str),
-    /// This label, which the workload's controller sets, holds the workload's name.
+    /// This label of the pod holds the workload's name.
     Label(&'static str),
 }
 
-/// Who serves a kind, and so how sure freshen is of it.
+/// Whether every cluster has a kind, and whether its objects are workloads in their own right.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KindClass {
-    /// Kubernetes, and nothing is decided until these are listed.
+    /// Deployments, StatefulSets and DaemonSets. The operator decides nothing until it has listed them.
     Core,
-    /// Kubernetes, and mostly as part of another workload. Those with a controller are skipped.
+    /// A built-in kind whose objects are mostly part of another workload, as a ReplicaSet is of a
+    /// Deployment. freshen skips those that have a controller.
     UsuallyOwned,
-    /// A definition, which may come and go.
+    /// A custom resource, whose definition can be installed or removed at any time.
     Custom,
 }
 
+/// One row of the table. Two rows are equal if they have the same group and kind, in whichever version.
 #[derive(Clone, Copy, Debug)]
 pub struct Kind {
     pub group: &'static str,
     pub version: &'static str,
     pub kind: &'static str,
     pub plural: &'static str,
-    /// As kubectl takes it.
+    /// The short name that kubectl takes, such as `deploy`.
     pub short: Option<&'static str>,
     pub class: KindClass,
-    /// The path from `spec` to the pod template. Empty for a Pod, which is its own.
+    /// The path from `spec` to the pod template. It is empty for a Pod, which has no template.
     pub template: &'static [&'static str],
     pub ownership: Ownership,
+    /// Reads how far an object's rollout has come.
     pub rollout: fn(&Object) -> Rollout,
 }
 
+/// A row with the defaults: a custom kind that has a `spec.template` and is its pods' controller.
 const fn row(
     group: &'static str,
     version: &'static str,
@@ -67,101 +72,87 @@ const fn row(
     }
 }
 
-const fn built_in(class: KindClass, short: Option<&'static str>, row: Kind) -> Kind {
-    Kind { class, short, ..row }
-}
-
 pub static DEPLOYMENT: Kind = Kind {
+    short: Some("deploy"),
+    class: KindClass::Core,
     ownership: Ownership::Revision("pod-template-hash"),
-    ..built_in(
-        KindClass::Core,
-        Some("deploy"),
-        row("apps", "v1", "Deployment", "deployments", status::built_in::deployment),
-    )
+    ..row("apps", "v1", "Deployment", "deployments", built_in::deployment)
 };
-pub static STATEFUL_SET: Kind = built_in(
-    KindClass::Core,
-    Some("sts"),
-    row("apps", "v1", "StatefulSet", "statefulsets", status::built_in::stateful_set),
-);
-pub static DAEMON_SET: Kind = built_in(
-    KindClass::Core,
-    Some("ds"),
-    row("apps", "v1", "DaemonSet", "daemonsets", status::built_in::daemon_set),
-);
-pub static REPLICA_SET: Kind = built_in(
-    KindClass::UsuallyOwned,
-    Some("rs"),
-    row("apps", "v1", "ReplicaSet", "replicasets", status::built_in::replica_set),
-);
-pub static REPLICATION_CONTROLLER: Kind = built_in(
-    KindClass::UsuallyOwned,
-    Some("rc"),
-    row("", "v1", "ReplicationController", "replicationcontrollers", status::built_in::replica_set),
-);
+pub static STATEFUL_SET: Kind = Kind {
+    short: Some("sts"),
+    class: KindClass::Core,
+    ..row("apps", "v1", "StatefulSet", "statefulsets", built_in::stateful_set)
+};
+pub static DAEMON_SET: Kind = Kind {
+    short: Some("ds"),
+    class: KindClass::Core,
+    ..row("apps", "v1", "DaemonSet", "daemonsets", built_in::daemon_set)
+};
+pub static REPLICA_SET: Kind = Kind {
+    short: Some("rs"),
+    class: KindClass::UsuallyOwned,
+    ..row("apps", "v1", "ReplicaSet", "replicasets", built_in::replica_set)
+};
+pub static REPLICATION_CONTROLLER: Kind = Kind {
+    short: Some("rc"),
+    class: KindClass::UsuallyOwned,
+    ..row("", "v1", "ReplicationController", "replicationcontrollers", built_in::replica_set)
+};
 pub static JOB: Kind =
-    built_in(KindClass::UsuallyOwned, None, row("batch", "v1", "Job", "jobs", status::built_in::job));
+    Kind { class: KindClass::UsuallyOwned, ..row("batch", "v1", "Job", "jobs", built_in::job) };
+pub static CRON_JOB: Kind = Kind {
+    short: Some("cj"),
+    class: KindClass::UsuallyOwned,
+    template: &["jobTemplate", "spec", "template"],
+    ..row("batch", "v1", "CronJob", "cronjobs", built_in::job)
+};
+pub static POD: Kind = Kind {
+    short: Some("po"),
+    class: KindClass::UsuallyOwned,
+    template: &[],
+    ..row("", "v1", "Pod", "pods", built_in::pod)
+};
+
 /// The labels through which a Job's controller finds its pods.
 pub const JOB_LABELS: [&str; 4] =
     ["controller-uid", "job-name", "batch.kubernetes.io/controller-uid", "batch.kubernetes.io/job-name"];
-pub static CRON_JOB: Kind = Kind {
-    template: &["jobTemplate", "spec", "template"],
-    ..built_in(
-        KindClass::UsuallyOwned,
-        Some("cj"),
-        row("batch", "v1", "CronJob", "cronjobs", status::built_in::job),
-    )
-};
-pub static POD: Kind = Kind {
-    template: &[],
-    ..built_in(KindClass::UsuallyOwned, Some("po"), row("", "v1", "Pod", "pods", status::built_in::pod))
-};
 
 pub static ARGO_ROLLOUT: Kind = Kind {
     short: Some("ro"),
     ownership: Ownership::Revision("rollouts-pod-template-hash"),
-    ..row("argoproj.io", "v1alpha1", "Rollout", "rollouts", status::argo::rollout)
+    ..row("argoproj.io", "v1alpha1", "Rollout", "rollouts", argo::rollout)
 };
 const KRUISE: &str = "apps.kruise.io";
-static CLONE_SET: Kind = Kind {
-    short: Some("clone"),
-    ..row(KRUISE, "v1alpha1", "CloneSet", "clonesets", status::kruise::clone_set)
-};
+static CLONE_SET: Kind =
+    Kind { short: Some("clone"), ..row(KRUISE, "v1alpha1", "CloneSet", "clonesets", kruise::clone_set) };
 static KRUISE_STATEFUL_SET: Kind = Kind {
     short: Some("asts"),
-    ..row(KRUISE, "v1beta1", "StatefulSet", "statefulsets", status::kruise::stateful_set)
+    ..row(KRUISE, "v1beta1", "StatefulSet", "statefulsets", kruise::stateful_set)
 };
-static KRUISE_DAEMON_SET: Kind = Kind {
-    short: Some("ads"),
-    ..row(KRUISE, "v1alpha1", "DaemonSet", "daemonsets", status::kruise::daemon_set)
-};
+static KRUISE_DAEMON_SET: Kind =
+    Kind { short: Some("ads"), ..row(KRUISE, "v1alpha1", "DaemonSet", "daemonsets", kruise::daemon_set) };
 static KNATIVE_SERVICE: Kind = Kind {
     short: Some("ksvc"),
     ownership: Ownership::Label("serving.knative.dev/service"),
-    ..row("serving.knative.dev", "v1", "Service", "services", status::knative::service)
+    ..row("serving.knative.dev", "v1", "Service", "services", knative::service)
 };
 static DEPLOYMENT_CONFIG: Kind = Kind {
     short: Some("dc"),
     ownership: Ownership::Label("deploymentconfig"),
-    ..row(
-        "apps.openshift.io",
-        "v1",
-        "DeploymentConfig",
-        "deploymentconfigs",
-        status::openshift::deployment_config,
-    )
+    ..row("apps.openshift.io", "v1", "DeploymentConfig", "deploymentconfigs", openshift::deployment_config)
 };
 
-/// No workload, but discovered and watched like one.
+/// The Secrets Store CSI driver's report of what one pod has mounted. It is no workload, but freshen
+/// discovers and watches it in the same way.
 pub static POD_MOUNT: Kind = row(
     "secrets-store.csi.x-k8s.io",
     "v1",
     "SecretProviderClassPodStatus",
     "secretproviderclasspodstatuses",
-    status::built_in::pod,
+    built_in::pod,
 );
 
-/// Of the rows for one kind, the first that the cluster serves counts.
+/// If a kind has rows for several versions, freshen uses the first one that the cluster serves.
 static TABLE: [&Kind; 16] = [
     &DEPLOYMENT,
     &STATEFUL_SET,
@@ -181,7 +172,7 @@ static TABLE: [&Kind; 16] = [
     &DEPLOYMENT_CONFIG,
 ];
 
-/// The kinds that one run of freshen knows.
+/// The kinds that this process knows: the table, and any rows from the kinds file.
 #[derive(Clone, Debug)]
 pub struct Kinds(pub Vec<&'static Kind>);
 
@@ -200,15 +191,7 @@ impl Kinds {
     pub fn named(&self, text: &str) -> Option<&'static Kind> {
         let text = text.to_ascii_lowercase();
         let (name, group) = text.split_once('.').unwrap_or((&text, ""));
-        self.iter().find(|kind| {
-            let in_group = match group {
-                // Nobody means Knative's by a plain "service".
-                "" => kind.kind != "Service" || kind.short == Some(name),
-                group => group == kind.group || group == format!("{}.{}", kind.version, kind.group),
-            };
-            in_group
-                && (kind.kind.eq_ignore_ascii_case(name) || kind.plural == name || kind.short == Some(name))
-        })
+        self.iter().find(|kind| kind.is_named(name, group))
     }
 
     /// The kind of an object in a manifest, in whichever version.
@@ -219,6 +202,19 @@ impl Kinds {
 }
 
 impl Kind {
+    /// `name` is in lower case. `group` may be empty, or have the version in front.
+    fn is_named(&self, name: &str, group: &str) -> bool {
+        let is_short_name = self.short == Some(name);
+        if !is_short_name && !self.kind.eq_ignore_ascii_case(name) && self.plural != name {
+            return false;
+        }
+        if group.is_empty() {
+            // A plain "service" means Kubernetes' own Service, not Knative's.
+            return self.kind != "Service" || is_short_name;
+        }
+        group == self.group || group == format!("{}.{}", self.version, self.group)
+    }
+
     pub fn api_version(&self) -> String {
         if self.group.is_empty() {
             self.version.to_owned()
@@ -236,7 +232,7 @@ impl Kind {
     }
 }
 
-/// As in `deployment/web`. A custom kind has its group too, since some share a built-in kind's name.
+/// Writes the kind as in `deployment/web`. A custom kind has its group too, since some share a built-in kind's name.
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.kind.to_ascii_lowercase())?;
