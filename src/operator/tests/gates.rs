@@ -9,7 +9,7 @@ use super::{
 };
 
 /// `w0` has three pods and the others two, so `w1` is the canary to be.
-fn fleet(size: usize) -> Rig {
+pub fn fleet(size: usize) -> Rig {
     let mut rig = Rig::new();
     rig.edit(APP, "LEVEL", "1");
     for n in 0..size {
@@ -19,7 +19,7 @@ fn fleet(size: usize) -> Rig {
     rig
 }
 
-fn restarts(rig: &Rig) -> Vec<usize> {
+pub fn restarts(rig: &Rig) -> Vec<usize> {
     rig.workloads.values().map(|workload| workload.restarts).collect()
 }
 
@@ -286,4 +286,62 @@ fn a_namespace_that_is_paused_while_a_patch_is_slow_holds_the_restarts_that_wait
     rig.annotate_namespace("test", "paused", "false");
     rig.pass(10);
     assert_eq!(restarts(&rig), [1, 1]);
+}
+
+#[test]
+fn no_pod_is_deleted_during_a_pause_even_if_it_is_stale_and_not_ready() {
+    let pauses: [fn(&mut Rig, &str); 3] = [
+        |rig, paused| rig.annotate_namespace("freshen", "paused", paused),
+        |rig, paused| rig.annotate_namespace("test", "paused", paused),
+        |rig, paused| rig.annotate("web", "paused", paused),
+    ];
+    for set_paused in pauses {
+        let mut rig = Rig::new();
+        rig.edit(APP, "LEVEL", "1");
+        rig.create_stateful_set("web", 2, &[APP]);
+        rig.pass(60);
+        rig.edit(APP, "LEVEL", "hang");
+        rig.pass(700);
+        rig.edit(APP, "LEVEL", "2");
+        rig.pass(3);
+        assert_eq!(rig.restarts("web"), 2);
+
+        set_paused(&mut rig, "true");
+        rig.pass(300);
+        assert_eq!(rig.server.count(Verb::Delete, Resource::Pod), 0);
+        set_paused(&mut rig, "false");
+        assert_ends(&mut rig, 2, "2");
+        assert_eq!(rig.notes("PodDeleted").len(), 1);
+    }
+}
+
+#[test]
+fn notify_reports_each_change_once() {
+    let mut rig = running_web();
+    rig.annotate("web", "strategy", "notify");
+    for (reports, level) in [(1, "2"), (2, "3"), (3, "2")] {
+        rig.edit(APP, "LEVEL", level);
+        assert_ends(&mut rig, 0, "1");
+        rig.start_operator();
+        rig.pass(60);
+        assert_eq!(rig.notes("Notify").len(), reports);
+    }
+}
+
+#[test]
+fn a_reader_whose_pods_have_to_be_read_first_is_still_heard_before_the_canary_is_chosen() {
+    let mut rig = Rig::new();
+    rig.edit("configmap/app", "LEVEL", "1");
+    for (name, replicas) in [("large", 5), ("larger", 6), ("small", 2)] {
+        rig.create(name, replicas, &["configmap/app"]);
+        rig.annotate(name, "strategy", "evict");
+    }
+    rig.pass(10);
+    let mut delays = [100, 100, 500].map(Duration::from_millis).into_iter();
+    rig.server.fail_by(move |request| {
+        if request.resource == Some(Resource::Pod) { delays.next().map(Fault::Slow) } else { None }
+    });
+    rig.edit("configmap/app", "LEVEL", "crash");
+    rig.pass(60);
+    assert_eq!(restarts(&rig), [0, 0, 1]);
 }

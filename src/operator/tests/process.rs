@@ -1,9 +1,15 @@
 //! One operator process. This is the only file here that uses the operator's own types.
 
-use std::{pin::Pin, task::Context, time::Duration};
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    pin::Pin,
+    task::Context,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use tokio::{
+    net::TcpListener,
     task::{JoinHandle, LocalSet},
     time::Instant,
 };
@@ -24,6 +30,7 @@ pub struct Flags {
     pub window: Option<&'static str>,
     pub rollout_timeout: Duration,
     pub leader_elect: bool,
+    pub surge_on_drain: bool,
     /// Watches every kind, as the binary does. Most tests need only three, and each watch takes time.
     pub all_kinds: bool,
 }
@@ -37,6 +44,7 @@ impl Default for Flags {
             window: None,
             rollout_timeout: Duration::from_secs(600),
             leader_elect: false,
+            surge_on_drain: false,
             all_kinds: false,
         }
     }
@@ -60,7 +68,7 @@ impl Flags {
                 role: Role::Operator,
                 settle: self.settle,
                 canary: self.canary,
-                surge_on_drain: false,
+                surge_on_drain: self.surge_on_drain,
                 max_concurrent: self.max_concurrent,
                 max_restarts: "5/10m".parse().unwrap(),
                 window: self.window.map(|window| window.parse().unwrap()),
@@ -78,6 +86,8 @@ impl Flags {
 pub struct Process {
     tasks: LocalSet,
     main: JoinHandle<()>,
+    /// Where it serves `/metrics`. This is the only real socket.
+    pub address: SocketAddr,
     /// While this is set, the process gets no turn, as after a SIGSTOP.
     pub frozen: bool,
 }
@@ -87,9 +97,13 @@ impl Process {
     pub fn start(client: kube::Client, flags: &Flags, now: Timestamp) -> Process {
         let clock = Clock::Simulated { time: now.into(), instant: Instant::now() };
         let cluster = Cluster::with_client(client, "https://cluster.test".into(), clock);
+        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let address = listener.local_addr().unwrap();
+        let listener = Some(TcpListener::from_std(listener).unwrap());
         let tasks = LocalSet::new();
-        let main = tasks.spawn_local(run_until(cluster, flags.options(), None, std::future::pending()));
-        Process { tasks, main, frozen: false }
+        let main = tasks.spawn_local(run_until(cluster, flags.options(), listener, std::future::pending()));
+        Process { tasks, main, address, frozen: false }
     }
 
     /// Runs those of its tasks that are ready.

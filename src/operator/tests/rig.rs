@@ -5,6 +5,8 @@
 
 use std::{
     future::poll_fn,
+    io::{Read, Write},
+    net::TcpStream,
     ops::{Deref, DerefMut},
     task::Poll,
     time::Duration,
@@ -19,6 +21,7 @@ use tokio::{
 
 use super::{
     fake::{Call, Lag, Resource, Server, Verb, World, client, timestamp},
+    log,
     process::{Flags, Process},
 };
 
@@ -63,6 +66,14 @@ impl DerefMut for Rig {
     }
 }
 
+impl Drop for Rig {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("The operator's log:\n{}", log::text());
+        }
+    }
+}
+
 impl Rig {
     /// An empty cluster with a running operator.
     pub fn new() -> Rig {
@@ -72,7 +83,9 @@ impl Rig {
     }
 
     pub fn without_operator() -> Rig {
-        let runtime = Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        let runtime = Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
+        let start = runtime.block_on(async { Instant::now() });
+        log::begin(start);
         let (caller, calls) = unbounded_channel();
         Rig {
             world: World::new(),
@@ -82,7 +95,7 @@ impl Rig {
             operators: Vec::new(),
             calls,
             caller,
-            start: runtime.block_on(async { Instant::now() }),
+            start,
             runtime,
         }
     }
@@ -141,6 +154,22 @@ impl Rig {
         self.server.count(Verb::List, Resource::Pod)
     }
 
+    /// What the last operator serves at `/metrics`.
+    pub fn metrics(&mut self) -> Metrics {
+        let mut stream = TcpStream::connect(self.operators.last().unwrap().address).unwrap();
+        stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        stream.set_read_timeout(Some(Duration::from_millis(1))).unwrap();
+        let mut reply = Vec::new();
+        // The operator runs on this thread, so it can answer only while time passes.
+        for _ in 0..1000 {
+            self.pass(0);
+            if stream.read_to_end(&mut reply).is_ok() {
+                return Metrics(String::from_utf8(reply).unwrap());
+            }
+        }
+        panic!("/metrics does not answer")
+    }
+
     /// Reopening every watch each minute would make a simulated week take minutes. So while nothing is
     /// written, the clock jumps, twice as far each time. A timer that is jumped over fires late.
     fn skip_until(&mut self, end: Duration) {
@@ -192,6 +221,20 @@ impl Rig {
                 () = run_operators(operators) => {}
             }
         });
+    }
+}
+
+pub struct Metrics(String);
+
+impl Metrics {
+    /// The value of a series such as `freshen_workloads{state="fresh"}`.
+    pub fn get(&self, series: &str) -> Option<f64> {
+        self.0.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+    }
+
+    /// How many workloads the operator says are in this state.
+    pub fn workloads(&self, state: &str) -> usize {
+        self.get(&format!(r#"freshen_workloads{{state="{state}"}}"#)).unwrap() as usize
     }
 }
 

@@ -1,5 +1,7 @@
 //! When a change calls for a restart, and when it does not.
 
+use serde_json::{Value, json};
+
 use super::{
     fake::{RECORD, Resource, remove_annotation},
     rig::Rig,
@@ -353,4 +355,28 @@ fn an_edit_lands_with_every_kind_watched_and_a_lease() {
     rig.edit(APP, "LEVEL", "2");
     assert_ends(&mut rig, 1, "2");
     assert_eq!(rig.notes("Restarted").len(), 1);
+}
+
+#[test]
+fn a_declared_volume_counts_only_if_an_injected_sidecar_mounts_it() {
+    fn inject_sidecar(pod: &mut Value) {
+        let sidecar = json!({"name": "proxy", "volumeMounts": [{"name": "tls", "mountPath": "/tls"}]});
+        pod["spec"]["containers"].as_array_mut().unwrap().push(sidecar);
+    }
+    for (injected, restarts, level) in [(true, 1, "2"), (false, 0, "-")] {
+        let mut rig = Rig::new();
+        rig.edit("secret/tls", "LEVEL", "1");
+        rig.create("web", 2, &[]);
+        rig.update("web", |web| {
+            web["spec"]["template"]["spec"]["volumes"] =
+                json!([{"name": "tls", "secret": {"secretName": "tls"}}]);
+        });
+        if injected {
+            rig.workloads.get_mut("web").unwrap().pod_webhook = Some(inject_sidecar);
+        }
+        rig.pass(60);
+        rig.edit("secret/tls", "LEVEL", "2");
+        assert_ends(&mut rig, restarts, level);
+        assert_eq!(rig.metrics().workloads("fresh"), 1);
+    }
 }

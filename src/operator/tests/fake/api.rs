@@ -6,10 +6,14 @@ use serde_json::{Value, json};
 
 use super::{
     PROGRESS,
+    audit::Operation,
     request::{Request, Verb},
     resource::{Key, Resource, SERVED},
     world::World,
 };
+
+const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
+const MAX_EVENT_NOTE_BYTES: usize = 1024;
 
 /// The JSON of a reply, or why the request is refused.
 pub type Reply = Result<String, Refusal>;
@@ -31,6 +35,7 @@ impl Refusal {
             404 => "NotFound",
             409 => "Conflict",
             410 => "Expired",
+            422 => "Invalid",
             429 => "TooManyRequests",
             504 => "Timeout",
             _ => "",
@@ -49,6 +54,8 @@ pub fn handle(world: &mut World, request: &Request) -> Reply {
     let Some(resource) = request.resource else {
         return Err(Refusal::new(404, "the server could not find the requested resource"));
     };
+    let only_reads = matches!(request.verb, Verb::Get | Verb::List);
+    assert!(only_reads || !resource.is_source(), "the operator may never write to a source");
     match request.verb {
         Verb::List => list(world, resource, request),
         Verb::Get => Ok(request.render(find(world, &request.key(resource))?)),
@@ -130,6 +137,7 @@ fn create(world: &mut World, resource: Resource, request: &Request) -> Reply {
     if world.store.get(&key).is_some() {
         return Err(Refusal::new(409, format!("{name:?} already exists")));
     }
+    validate(&request.body)?;
     world.store.put(&key, request.body.clone());
     Ok(request.render(find(world, &key)?))
 }
@@ -143,14 +151,30 @@ fn write(world: &mut World, key: &Key, request: &Request) -> Reply {
         after = before.clone();
         merge(&mut after, &request.body);
     }
-    if let Some(workload) = world.workloads.values_mut().find(|workload| workload.key == *key) {
+    validate(&after)?;
+    if let Some((name, workload)) = world.workloads.iter_mut().find(|(_, workload)| workload.key == *key) {
         if let Some(webhook) = world.workload_webhook {
             webhook(&mut after);
         }
-        workload.restarts += usize::from(begins_a_restart(&before, &after));
+        let begins_a_restart = begins_a_restart(&before, &after);
+        workload.restarts += usize::from(begins_a_restart);
+        let name = name.clone();
+        world.note(&name, || Operation::Write { before, after: after.clone(), begins_a_restart });
     }
     world.store.put(key, after);
     Ok(request.render(find(world, key)?))
+}
+
+fn validate(object: &Value) -> Result<(), Refusal> {
+    let annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
+    let bytes: usize = annotations.map(|(name, value)| name.len() + value.as_str().unwrap().len()).sum();
+    if bytes > MAX_ANNOTATION_BYTES {
+        return Err(Refusal::new(422, "metadata.annotations: Too long: may not be more than 262144 bytes"));
+    }
+    if object["note"].as_str().is_some_and(|note| note.len() > MAX_EVENT_NOTE_BYTES) {
+        return Err(Refusal::new(422, "message: Invalid value: can have at most 1024 characters"));
+    }
+    Ok(())
 }
 
 /// A restart is a new template, or a pod-by-pod run over another set of pods.
@@ -204,11 +228,12 @@ fn remove_pod(world: &mut World, key: &Key, request: &Request) -> Reply {
     } else {
         check_preconditions(pod, &request.body["preconditions"])?;
     }
-    for workload in world.workloads.values_mut() {
-        if let Some(index) = workload.pods.iter().position(|pod| pod.key == *key) {
-            workload.pods[index].terminate(&mut world.store);
-        }
-    }
+    let (name, index) = world.locate_pod(key);
+    let pod = world.workloads[&name].pods[index].clone();
+    world.note(&name, || {
+        if request.verb == Verb::Evict { Operation::Evict(pod) } else { Operation::Delete(pod) }
+    });
+    world.workloads.get_mut(&name).unwrap().pods[index].terminate(&mut world.store);
     Ok(json!({"kind": "Status", "apiVersion": "v1", "status": "Success"}).to_string())
 }
 
@@ -222,8 +247,9 @@ fn check_budgets(world: &World, key: &Key, pod: &Value) -> Result<(), Refusal> {
         if *app != pod["metadata"]["labels"]["app"] {
             continue;
         }
-        let owner = world.workloads.values().find(|workload| workload.pods.iter().any(|pod| pod.key == *key));
-        let left = owner.unwrap().pods.iter().filter(|pod| pod.is_ready() && pod.key != *key).count();
+        let (owner, _) = world.locate_pod(key);
+        let left =
+            world.workloads[&owner].pods.iter().filter(|pod| pod.is_ready() && pod.key != *key).count();
         if (left as u64) < budget["spec"]["minAvailable"].as_u64().unwrap() {
             return Err(Refusal::new(
                 429,

@@ -40,6 +40,13 @@ impl World {
         self.store.history(Resource::Event).iter().map(|write| &write.object)
     }
 
+    /// The reason and the note of each Warning Event.
+    pub fn warnings(&self) -> Vec<String> {
+        let warnings = self.events().filter(|event| event["type"] == "Warning");
+        let text = |field: &Value| field.as_str().unwrap().to_owned();
+        warnings.map(|event| format!("{}: {}", text(&event["reason"]), text(&event["note"]))).collect()
+    }
+
     /// The notes of the Events that have this reason.
     pub fn notes(&self, reason: &str) -> Vec<&str> {
         let events = self.events().filter(|event| event["reason"] == reason);

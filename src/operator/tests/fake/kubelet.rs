@@ -1,6 +1,7 @@
 //! The kubelets. A container reads its sources when it starts, and keeps those values.
 //!
-//! It crashes if a value or its image is `crash`, and never turns Ready if a value is `unready`.
+//! It crashes if its image is `crash` or a value begins so, and never turns Ready with `unready`. With
+//! `hang` it does not even exit, so only a new pod gets it out of that.
 
 use jiff::SignedDuration;
 
@@ -32,7 +33,7 @@ pub fn sync(pods: &mut Vec<Pod>, nodes: &[Node], store: &mut Store) {
         } else if pod.deleted.is_some() {
             store.delete(&pod.key);
             return false;
-        } else if !pod.is_ready() {
+        } else if !pod.is_ready() && pod.outcome() != Some(Outcome::Hung) {
             try_to_start(pod, node, store);
         }
         true
@@ -58,11 +59,13 @@ fn try_to_start(pod: &mut Pod, node: Node, store: &mut Store) {
 }
 
 pub fn start(pod: &mut Pod, values: Values, node: Node, store: &mut Store) {
-    let reads = |wanted: &str| values.values().any(|value| value == wanted);
+    let reads = |wanted: &str| values.values().any(|value| value.starts_with(wanted));
     let outcome = if reads("crash") || pod.manifest["spec"]["containers"][0]["image"] == "crash" {
         Outcome::Crashing
     } else if reads("unready") {
         Outcome::Unready
+    } else if reads("hang") {
+        Outcome::Hung
     } else {
         Outcome::Ready
     };

@@ -8,6 +8,7 @@
 //! [`World::tick`], all on one thread. A time is a `Duration` since the start of the test.
 
 mod api;
+mod audit;
 mod client;
 mod controllers;
 mod fault;
@@ -24,14 +25,16 @@ mod watch;
 mod workload;
 mod world;
 
+pub use audit::{AuditEntry, Operation};
 pub use client::{Call, client};
 pub use fault::Fault;
+pub use pod::{Outcome, Pod};
 pub use request::Verb;
 pub use resource::Resource;
 pub use server::Server;
 pub use store::timestamp;
 pub use watch::Lag;
-pub use workload::remove_annotation;
+pub use workload::{remove_annotation, revert_everything, revert_template};
 pub use world::World;
 
 pub const RECORD: &str = "freshen.dev/record";

@@ -46,6 +46,8 @@ pub struct Run {
 pub enum Outcome {
     Ready,
     Unready,
+    /// It is not Ready, and never exits.
+    Hung,
     Crashing,
 }
 

@@ -8,9 +8,10 @@ use http::{
 };
 use http_body_util::{BodyExt, Full};
 use jiff::fmt::rfc2822::DateTimePrinter;
+use tokio::sync::oneshot;
 
 use super::{
-    api::{self, Reply},
+    api::{self, Refusal, Reply},
     client::{Call, ReplyBody, streaming_body},
     fault::Fault,
     request::{Request, Verb},
@@ -29,12 +30,15 @@ pub struct Server {
     rules: Vec<FaultRule>,
     /// What each delayed request does next, and when.
     in_flight: Vec<(Duration, Stage)>,
+    /// Kept only so that their connections stay open.
+    hanging: Vec<Call>,
     watches: Vec<Watch>,
     lags: BTreeMap<Resource, Lag>,
 }
 
 enum Stage {
     Arrive(Call),
+    Reply(oneshot::Sender<Response<ReplyBody>>, Response<ReplyBody>),
 }
 
 impl Server {
@@ -47,6 +51,12 @@ impl Server {
         self.fail_by(move |request| request.is(verb, resource).then_some(fault));
     }
 
+    /// Gives the fault to the next such request only.
+    pub fn fail_once(&mut self, verb: Verb, resource: Resource, fault: Fault) {
+        let mut fault = Some(fault);
+        self.fail_by(move |request| fault.take_if(|_| request.is(verb, resource)));
+    }
+
     /// Asks `rule` about each request, until [`Server::heal`].
     pub fn fail_by(&mut self, rule: impl FnMut(&Request) -> Option<Fault> + 'static) {
         self.rules.push(Box::new(rule));
@@ -56,6 +66,11 @@ impl Server {
     pub fn heal(&mut self) {
         self.rules.clear();
         self.lags.clear();
+    }
+
+    /// Ends every open watch, as a restart of the API server does.
+    pub fn close_watches(&mut self) {
+        self.watches.clear();
     }
 
     pub fn set_lag(&mut self, resource: Resource, lag: Lag) {
@@ -72,6 +87,15 @@ impl Server {
         match self.rules.iter_mut().find_map(|rule| rule(&call.request)) {
             None => self.serve(call, world),
             Some(Fault::Slow(delay)) => self.in_flight.push((now + delay, Stage::Arrive(call))),
+            Some(Fault::SlowReply(delay)) => {
+                let response = self.respond_to(call.request, world);
+                self.in_flight.push((now + delay, Stage::Reply(call.respond, response)));
+            }
+            Some(Fault::LostReply) => drop(self.respond_to(call.request, world)),
+            Some(Fault::Refuse(code, message)) => {
+                _ = call.respond.send(reply(Err(Refusal::new(code, message)), &world.store));
+            }
+            Some(Fault::Hang) => self.hanging.push(call),
         }
     }
 
@@ -82,6 +106,7 @@ impl Server {
         for (_, stage) in due {
             match stage {
                 Stage::Arrive(call) => self.serve(call, world),
+                Stage::Reply(respond, response) => _ = respond.send(response),
             }
         }
         let mut watches = std::mem::take(&mut self.watches);
@@ -99,14 +124,17 @@ impl Server {
         !self.in_flight.is_empty()
     }
 
-    fn serve(&mut self, Call { request, respond }: Call, world: &mut World) {
-        if let (Verb::Watch, Some(resource)) = (request.verb, request.resource) {
-            let (lines, body) = streaming_body();
-            self.watches.push(Watch::open(resource, request, lines, &world.store));
-            _ = respond.send(response(200, body, &world.store));
-        } else {
-            _ = respond.send(reply(api::handle(world, &request), &world.store));
-        }
+    fn serve(&mut self, call: Call, world: &mut World) {
+        _ = call.respond.send(self.respond_to(call.request, world));
+    }
+
+    fn respond_to(&mut self, request: Request, world: &mut World) -> Response<ReplyBody> {
+        let (Verb::Watch, Some(resource)) = (request.verb, request.resource) else {
+            return reply(api::handle(world, &request), &world.store);
+        };
+        let (lines, body) = streaming_body();
+        self.watches.push(Watch::open(resource, request, lines, &world.store));
+        response(200, body, &world.store)
     }
 }
 

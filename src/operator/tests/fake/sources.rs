@@ -8,6 +8,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::{
+    pod::Pod,
     resource::{Key, Resource, split_namespace},
     store::{Store, rfc3339, timestamp},
     world::World,
@@ -34,6 +35,26 @@ impl World {
             _ => value.to_owned(),
         };
         self.write_source(&source, |object| object["data"][key] = stored.into());
+    }
+
+    /// Replaces all of a ConfigMap's data in one write.
+    pub fn set_data(&mut self, name: &str, data: Value) {
+        self.write_source(&source_key(name), |object| object["data"] = data);
+    }
+
+    pub fn label_source(&mut self, name: &str, value: &str) {
+        self.write_source(&source_key(name), |object| object["metadata"]["labels"]["note"] = value.into());
+    }
+
+    /// The value of one key, if the source exists.
+    pub fn value(&self, name: &str, key: &str) -> Option<String> {
+        let source = source_key(name);
+        Some(decode(source.resource, &self.store.get(&source)?["data"][key]))
+    }
+
+    /// What a pod would read if it started now. `None` if a source that it needs is missing.
+    pub fn current_values(&self, pod: &Pod) -> Option<Values> {
+        read(&self.store, &pod.key.namespace, &pod.manifest["spec"]).ok()
     }
 
     pub fn delete(&mut self, name: &str) {

@@ -85,6 +85,11 @@ impl Store {
         self.compacted.get(&resource).is_some_and(|oldest| version < *oldest)
     }
 
+    /// Forgets the past of a resource, as etcd does after five minutes.
+    pub fn compact(&mut self, resource: Resource) {
+        self.compacted.insert(resource, self.version_of(resource));
+    }
+
     /// Creates or replaces an object, and fills in what the API server would. A write that changes
     /// nothing gets no new version.
     pub fn put(&mut self, key: &Key, mut object: Value) {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use serde_json::{Value, json};
 
 use super::{
-    PROGRESS, RECORD,
+    PROGRESS, RECORD, kubelet,
     pod::Pod,
     resource::{Key, Resource, split_namespace},
     sources::source_key,
@@ -25,6 +25,8 @@ pub struct Workload {
     pub restarts: usize,
     /// A mutating webhook for its new pods.
     pub pod_webhook: Option<fn(&mut Value)>,
+    /// Another operator, which puts the object back as it wants it, just after the controller has seen it.
+    pub owner: Option<fn(&mut Value)>,
 }
 
 pub struct Revision {
@@ -52,6 +54,23 @@ impl World {
         );
     }
 
+    pub fn create_stateful_set(&mut self, name: &str, replicas: usize, sources: &[&str]) {
+        let spec = json!({"replicas": replicas, "updateStrategy": {"type": "RollingUpdate"}});
+        self.create_workload(Resource::StatefulSet, name, sources, spec);
+    }
+
+    pub fn create_daemon_set(&mut self, name: &str, max_unavailable: usize, sources: &[&str]) {
+        let strategy = json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": max_unavailable}});
+        self.create_workload(Resource::DaemonSet, name, sources, json!({"updateStrategy": strategy}));
+    }
+
+    /// Creates a PodDisruptionBudget for the workload's pods.
+    pub fn create_budget(&mut self, name: &str, min_available: usize) {
+        let key = Key { resource: Resource::PodDisruptionBudget, ..self.workloads[name].key.clone() };
+        let spec = json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": key.name}}});
+        self.store.put(&key, json!({"spec": spec}));
+    }
+
     fn create_workload(&mut self, resource: Resource, name: &str, sources: &[&str], mut spec: Value) {
         let (namespace, short_name) = split_namespace(name);
         let mut env_from = Vec::new();
@@ -69,8 +88,14 @@ impl World {
         let key = Key::new(resource, namespace, short_name);
         self.create_namespace(namespace);
         self.store.put(&key, json!({"metadata": metadata, "spec": spec, "status": {}}));
-        let workload =
-            Workload { key, revisions: Vec::new(), pods: Vec::new(), restarts: 0, pod_webhook: None };
+        let workload = Workload {
+            key,
+            revisions: Vec::new(),
+            pods: Vec::new(),
+            restarts: 0,
+            pod_webhook: None,
+            owner: None,
+        };
         self.workloads.insert(name.into(), workload);
     }
 
@@ -80,6 +105,22 @@ impl World {
 
     pub fn update(&mut self, name: &str, change: impl FnOnce(&mut Value)) {
         self.store.update(&self.workloads[name].key, change);
+    }
+
+    /// Deletes the workload and its pods.
+    pub fn delete_workload(&mut self, name: &str) {
+        let workload = self.workloads.remove(name).unwrap();
+        self.store.delete(&workload.key);
+        for pod in &workload.pods {
+            self.store.delete(&pod.key);
+        }
+    }
+
+    /// Changes the JSON in the workload's record, as a tenant or another release could.
+    pub fn update_record(&mut self, name: &str, change: impl FnOnce(&mut Value)) {
+        let mut record = self.stored(name, RECORD);
+        change(&mut record);
+        self.annotate(name, "record", &record.to_string());
     }
 
     pub fn set_image(&mut self, name: &str, image: &str) {
@@ -121,12 +162,7 @@ impl World {
 
     /// As `kubectl replace` does it, from a manifest that has nothing of freshen's writing.
     pub fn replace(&mut self, name: &str) {
-        self.update(name, |object| {
-            remove_annotation(object, RECORD);
-            remove_annotation(object, PROGRESS);
-            let metadata = &mut object["spec"]["template"]["metadata"];
-            *metadata = json!({"labels": {"app": metadata["labels"]["app"]}});
-        });
+        self.update(name, revert_everything);
     }
 
     /// Removes the workload's last pod at once, as a forced deletion does.
@@ -135,6 +171,27 @@ impl World {
             self.store.delete(&pod.key);
         }
     }
+
+    /// Restarts the containers of the workload's first pod in place, so that they read their sources anew.
+    pub fn restart_containers(&mut self, name: &str) {
+        let Some(pod) = self.workloads[name].pods.first().filter(|pod| pod.is_ready()) else { return };
+        let Some(values) = self.current_values(pod) else { return };
+        let pod = &mut self.workloads.get_mut(name).unwrap().pods[0];
+        kubelet::start(pod, values, self.nodes[pod.node], &mut self.store);
+    }
+}
+
+/// Removes what freshen wrote to the pod template.
+pub fn revert_template(object: &mut Value) {
+    let metadata = &mut object["spec"]["template"]["metadata"];
+    *metadata = json!({"labels": {"app": metadata["labels"]["app"]}});
+}
+
+/// Removes all that freshen wrote.
+pub fn revert_everything(object: &mut Value) {
+    remove_annotation(object, RECORD);
+    remove_annotation(object, PROGRESS);
+    revert_template(object);
 }
 
 pub fn remove_annotation(object: &mut Value, name: &str) {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{
+    audit::AuditEntry,
     controllers,
     kubelet::{self, Node},
     resource::{Key, NAMESPACE, Resource},
@@ -23,6 +24,8 @@ pub struct World {
     pub workload_webhook: Option<fn(&mut Value)>,
     /// Kubernetes before 1.34 does so, where later releases answer 504.
     pub answers_future_versions_with_500: bool,
+    /// A test sets this to an empty list to have the operator's writes noted.
+    pub audit: Option<Vec<AuditEntry>>,
     /// The store's count of writes when the last tick began.
     writes_at_last_tick: u64,
 }
@@ -35,6 +38,7 @@ impl World {
             nodes: [Node::default(); NODES],
             workload_webhook: None,
             answers_future_versions_with_500: false,
+            audit: None,
             writes_at_last_tick: 0,
         };
         // This leaves room for a second etcd that is behind.
@@ -54,11 +58,32 @@ impl World {
         }
     }
 
+    pub fn namespace(&self, name: &str) -> &Value {
+        self.store.get(&Key::new(Resource::Namespace, "", name)).unwrap()
+    }
+
     /// Sets the annotation `freshen.dev/KEY` on a Namespace.
     pub fn annotate_namespace(&mut self, name: &str, key: &str, value: &str) {
         self.store.update(&Key::new(Resource::Namespace, "", name), |namespace| {
             namespace["metadata"]["annotations"][format!("freshen.dev/{key}")] = value.into();
         });
+    }
+
+    /// Restores etcd from a snapshot, which is an earlier clone of the world. The clock goes on.
+    pub fn restore(&mut self, mut snapshot: World) {
+        snapshot.store.now = self.store.now;
+        snapshot.store.writes = self.store.writes;
+        *self = snapshot;
+    }
+
+    /// The name of a pod's workload, and the pod's index among its pods.
+    pub(super) fn locate_pod(&self, key: &Key) -> (String, usize) {
+        for (name, workload) in &self.workloads {
+            if let Some(index) = workload.pods.iter().position(|pod| pod.key == *key) {
+                return (name.clone(), index);
+            }
+        }
+        panic!("{key:?} belongs to no workload")
     }
 
     /// Lets the kubelets and the controllers take one step each. No time passes.
@@ -67,6 +92,9 @@ impl World {
         for workload in self.workloads.values_mut() {
             kubelet::sync(&mut workload.pods, &self.nodes, &mut self.store);
             controllers::sync(workload, &mut self.store);
+            if let Some(owner) = workload.owner {
+                self.store.update(&workload.key, owner);
+            }
         }
     }
 

@@ -1,0 +1,234 @@
+//! Judges the operator by what the walk did and what the pods started with. It reads no record and no
+//! Event, so the operator cannot excuse itself.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde_json::Value;
+
+use super::{
+    plan::{FLEET, Name, Oddity, Plan, SOURCES, Step},
+    spread::Spread,
+    walk::KEY,
+};
+use crate::operator::tests::fake::{AuditEntry, Operation, Outcome, PROGRESS, Pod, RECORD, World};
+
+const CHECKSUM: &str = "freshen.dev/checksum";
+
+/// The error says which promise is broken, and how.
+pub type Verdict = Result<(), String>;
+
+pub struct Oracle {
+    workloads: BTreeMap<Name, History>,
+    /// The operator may have had to act on less than the whole truth.
+    has_had_doubt: bool,
+    spread: Spread,
+}
+
+#[derive(Default)]
+struct History {
+    /// How many more restarts would have a reason.
+    reasons_to_restart: usize,
+    /// The sources' values when freshen last restarted it.
+    restarted_on: Option<[Option<String>; 3]>,
+    /// A person took back a restart of freshen's, and no source has changed since.
+    is_undone: bool,
+    /// A restart of freshen's crashed or was taken back, so that it may be a canary that failed.
+    has_failed: bool,
+}
+
+impl Oracle {
+    pub fn new(plan: &Plan) -> Oracle {
+        Oracle {
+            workloads: plan.workloads.iter().map(|(name, _)| (*name, History::default())).collect(),
+            has_had_doubt: plan.oddities.iter().any(|oddity| matches!(oddity, Oddity::SecondEtcd(_))),
+            spread: Spread::new(plan),
+        }
+    }
+
+    pub fn before_step(&mut self, step: Step, world: &World) {
+        self.spread.before_step(step);
+        for (name, history) in &mut self.workloads {
+            let is_crashing = world.workloads[*name].pods.iter().any(is_crashing);
+            history.has_failed |= is_crashing && history.restarted_on.is_some();
+        }
+        match step {
+            Step::Lag(..) | Step::FlakyNetwork(_) | Step::CompactPods | Step::Freeze | Step::Kill => {
+                self.has_had_doubt = true
+            }
+            Step::Undo(name) => {
+                let undone = world.undone(name).unwrap();
+                if restart_marks(&undone) != restart_marks(world.object(name)) {
+                    self.restart_taken_back(name, world);
+                }
+            }
+            Step::Replace(name) if restart_marks(world.object(name)) != [&Value::Null; 2] => {
+                self.restart_taken_back(name, world);
+            }
+            _ => {}
+        }
+    }
+
+    fn restart_taken_back(&mut self, name: Name, world: &World) {
+        let history = self.workloads.get_mut(name).unwrap();
+        // freshen cannot always tell an accident from an undo, and repeats a restart after an accident.
+        history.reasons_to_restart += 1;
+        history.has_failed = true;
+        // An edit since the restart is a change that no one has taken back.
+        history.is_undone |= self.has_had_doubt || history.restarted_on == Some(source_values(world));
+    }
+
+    pub fn source_changed(&mut self, step: Step, world: &World) {
+        self.spread.source_changed(step, world);
+        for history in self.workloads.values_mut() {
+            history.reasons_to_restart += 1;
+            history.is_undone = false;
+        }
+    }
+
+    pub fn operator_was_informed_for(&mut self, time: Duration, world: &World) {
+        let is_well =
+            |name: &Name| !is_stale(world, name) && is_complete(world, name) && !is_paused(world, name);
+        self.spread.operator_was_informed_for(time, self.workloads.keys().all(is_well), world);
+    }
+
+    /// Promises 2 and 3. `was_informed` is whether the operator could know all that was true then.
+    pub fn check_operation(&mut self, entry: &AuditEntry, was_informed: bool, world: &World) -> Verdict {
+        let name = entry.workload.as_str();
+        let is_known_to_be_paused = was_informed && is_paused(world, name);
+        let verdict = match &entry.operation {
+            Operation::Write { before, after, .. } if without_freshen(before) != without_freshen(after) => {
+                Err(format!("promise 3: a write to {name} changed more than freshen's annotations"))
+            }
+            Operation::Write { begins_a_restart: false, .. } => Ok(()),
+            Operation::Write { before, .. } if is_known_to_be_paused || has_pause(before) => {
+                Err(format!("promise 3: {name} was restarted during a pause"))
+            }
+            Operation::Write { .. } => self.check_restart(entry, world),
+            Operation::Evict(pod) | Operation::Delete(pod) if is_known_to_be_paused => {
+                Err(format!("promise 3: pod {} was removed during a pause", pod.key.name))
+            }
+            Operation::Delete(pod) if was_informed && pod.is_ready() => {
+                Err(format!("promise 3: the Ready pod {} was deleted, past any budget", pod.key.name))
+            }
+            Operation::Evict(pod)
+                if was_informed && pod.is_ready() && has_crashed_on_current_values(entry, world) =>
+            {
+                Err(format!("promise 3: pod {} was evicted, though its successor cannot start", pod.key.name))
+            }
+            Operation::Evict(_) | Operation::Delete(_) => Ok(()),
+        };
+        verdict.map_err(|violation| format!("{violation}, at {:.3?}", entry.time))
+    }
+
+    fn check_restart(&mut self, entry: &AuditEntry, world: &World) -> Verdict {
+        let name = entry.workload.as_str();
+        let history = self.workloads.get_mut(name).unwrap();
+        if history.reasons_to_restart == 0 {
+            return Err(format!("promise 2: {name} was restarted for no change"));
+        }
+        // An operator that has seen everything takes all changes so far with one restart.
+        history.reasons_to_restart = if self.has_had_doubt { history.reasons_to_restart - 1 } else { 0 };
+        history.restarted_on = Some(source_values(world));
+        self.spread.check_restart(entry)
+    }
+
+    /// Promise 1: a workload with a stale pod is never called fresh.
+    pub fn check_fresh_count(&self, called_fresh: usize, world: &World) -> Verdict {
+        let stale = self.stale_workloads(world);
+        if called_fresh + stale.len() > self.workloads.len() {
+            return Err(format!(
+                "promise 1: {called_fresh} workloads are called fresh, but {stale:?} are stale"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Promise 1: once everything is mended, a pod is stale only behind a hold that is warranted.
+    pub fn check_at_rest(&self, called_fresh: usize, world: &World) -> Verdict {
+        let mut may_be_held = 0;
+        for name in self.workloads.keys() {
+            if self.is_hold_warranted(name, world) {
+                may_be_held += 1;
+            } else if is_stale(world, name) {
+                return Err(format!(
+                    "promise 1: {name} stays stale for no reason: {}",
+                    world.stored(name, RECORD)
+                ));
+            } else if !is_complete(world, name) {
+                return Err(format!("no progress: {name} does not get all its pods"));
+            }
+        }
+        if called_fresh + may_be_held < self.workloads.len() {
+            let records: Vec<_> =
+                self.workloads.keys().map(|name| world.stored(name, RECORD).to_string()).collect();
+            return Err(format!("no progress: a workload that is fresh is never called so: {records:?}"));
+        }
+        Ok(())
+    }
+
+    fn is_hold_warranted(&self, name: Name, world: &World) -> bool {
+        if self.workloads[name].is_undone {
+            return true;
+        }
+        // A canary halts the others for as long as it cannot show that the values are good.
+        let halts = |(other, history): (&Name, &History)| {
+            let is_failed_and_empty = history.has_failed && world.workloads[*other].pods.is_empty();
+            is_failed_and_empty || (history.is_undone && is_stale(world, other))
+        };
+        self.workloads.len() >= FLEET && self.workloads.iter().any(halts)
+    }
+
+    pub fn stale_workloads(&self, world: &World) -> Vec<Name> {
+        self.workloads.keys().copied().filter(|name| is_stale(world, name)).collect()
+    }
+}
+
+fn source_values(world: &World) -> [Option<String>; 3] {
+    SOURCES.map(|source| world.value(source, KEY))
+}
+
+fn has_current_values(world: &World, pod: &Pod) -> bool {
+    pod.run.as_ref().map(|run| &run.values) == world.current_values(pod).as_ref()
+}
+
+fn is_stale(world: &World, name: &str) -> bool {
+    world.workloads[name].pods.iter().any(|pod| pod.is_ready() && !has_current_values(world, pod))
+}
+
+fn is_complete(world: &World, name: &str) -> bool {
+    let pods = &world.workloads[name].pods;
+    let replicas = world.object(name)["spec"]["replicas"].as_u64();
+    pods.iter().all(Pod::is_ready) && replicas.is_none_or(|replicas| replicas == pods.len() as u64)
+}
+
+pub fn is_crashing(pod: &Pod) -> bool {
+    pod.deleted.is_none() && pod.outcome() == Some(Outcome::Crashing)
+}
+
+/// Whether a pod of the workload shows that the sources, as they are now, keep it from starting.
+fn has_crashed_on_current_values(entry: &AuditEntry, world: &World) -> bool {
+    let is_bad = source_values(world).iter().flatten().any(|value| value.starts_with("crash"));
+    is_bad && entry.pods.iter().any(|pod| is_crashing(pod) && has_current_values(world, pod))
+}
+
+fn has_pause(object: &Value) -> bool {
+    object["metadata"]["annotations"]["freshen.dev/paused"] == "true"
+}
+
+fn is_paused(world: &World, name: &str) -> bool {
+    has_pause(world.object(name)) || has_pause(world.namespace("freshen"))
+}
+
+/// What a restart leaves on a workload, by template or pod by pod.
+fn restart_marks(workload: &Value) -> [&Value; 2] {
+    let checksum = &workload["spec"]["template"]["metadata"]["annotations"][CHECKSUM];
+    [checksum, &workload["metadata"]["annotations"][PROGRESS]]
+}
+
+fn without_freshen(workload: &Value) -> Value {
+    let mut workload = workload.clone();
+    workload["metadata"]["annotations"][RECORD] = Value::Null;
+    workload["metadata"]["annotations"][PROGRESS] = Value::Null;
+    workload["spec"]["template"]["metadata"]["annotations"][CHECKSUM] = Value::Null;
+    workload
+}
