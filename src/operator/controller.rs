@@ -18,6 +18,7 @@ use kube::{
         watcher::Event,
     },
 };
+use tokio::time::timeout;
 
 use super::{
     Context,
@@ -48,7 +49,7 @@ pub async fn run(context: &Context) {
     let reconciler = |handle: Arc<Handle>, _| {
         let queue = &queue;
         Box::pin(async move {
-            queue.borrow_mut().begin(context, &handle.id);
+            queue.borrow_mut().begin(&handle.id);
             let requeue = reconcile(context, &handle.id).await?;
             Ok(queue.borrow_mut().end(context, &handle, requeue))
         })
@@ -65,13 +66,18 @@ pub async fn run(context: &Context) {
 /// Waits for workloads that have to be reconciled. Returns `None` once the operator is stopping.
 async fn next_triggers(context: &Context, queue: &RefCell<Queue>) -> Option<BTreeSet<WorkloadId>> {
     loop {
-        context.wake_controller.notified().await;
+        let next_run = context.state().scheduler.next_run();
+        let woken = context.wake_controller.notified();
+        match next_run {
+            Some(at) => _ = timeout(delay_until(at, context.cluster.now()), woken).await,
+            None => woken.await,
+        }
         if context.state().is_stopping {
             return None;
         }
         let mut due = take_dirty(context, &mut queue.borrow_mut());
         // The scheduler runs only now that it knows what every workload is doing.
-        due.extend(context.state_mut_without_waking().scheduler.run());
+        due.extend(context.state_mut_without_waking().scheduler.run(context.cluster.now()));
         if !due.is_empty() {
             return Some(due);
         }
@@ -144,11 +150,9 @@ impl Queue {
         self.store.apply_watcher_event(&Event::Delete(Handle::new(id)));
     }
 
-    fn begin(&mut self, context: &Context, id: &WorkloadId) {
+    fn begin(&mut self, id: &WorkloadId) {
         self.triggered.remove(id);
         self.running.insert(id.clone());
-        // From here on the reconcile may wait for the API server, and the scheduler must not wait with it.
-        context.update(|state| state.scheduler.expect(id, None));
     }
 
     fn end(&mut self, context: &Context, handle: &Handle, requeue: Requeue) -> Action {

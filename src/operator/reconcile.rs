@@ -75,6 +75,8 @@ async fn reconcile_in_span(context: &Context, id: &WorkloadId) -> Result<Requeue
             state.index.forget_drained_pods(&workload);
         }
         state.refresh_activity(id);
+        // The workload has been heard, so the scheduler need not wait for the action.
+        state.scheduler.expect(id, debounce_ends);
         state.scheduler.set_request(id, request, context.cluster.now());
     });
     for transition in transitions {

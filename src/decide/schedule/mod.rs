@@ -12,7 +12,10 @@ mod slots;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use canaries::Canaries;
 use slots::{Priority, Slots};
@@ -21,6 +24,9 @@ use crate::{
     model::{Digest, RolloutStrategy, SourceRef, Time, WorkloadId},
     state::{CanaryKeys, CanaryStage, CanaryState},
 };
+
+/// A request waits at most this long for the reconciles that were due before it, as their reads may hang.
+const MAX_WAIT_FOR_OTHER_READERS: Duration = Duration::from_secs(1);
 
 /// A restart that is due, and that the workload's own gates have let through.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -240,13 +246,19 @@ impl Scheduler {
         self.set_activity(id, Activity::default());
     }
 
+    /// When [`Scheduler::run`] has to be called again, even if nothing else happens.
+    pub fn next_run(&self) -> Option<Time> {
+        Some(self.oldest_new_request? + MAX_WAIT_FOR_OTHER_READERS)
+    }
+
     /// Answers what can be answered. Returns the workloads that have to be reconciled again.
-    pub fn run(&mut self) -> BTreeSet<WorkloadId> {
-        if let Some(oldest) = self.oldest_new_request
-            && self.expected_by_time.first().is_none_or(|(due, _)| *due > oldest)
-        {
-            self.outdated_requests.append(&mut self.new_requests);
-            self.oldest_new_request = None;
+    pub fn run(&mut self, now: Time) -> BTreeSet<WorkloadId> {
+        if let Some(oldest) = self.oldest_new_request {
+            let all_are_heard = self.expected_by_time.first().is_none_or(|(due, _)| *due > oldest);
+            if all_are_heard || now >= oldest + MAX_WAIT_FOR_OTHER_READERS {
+                self.outdated_requests.append(&mut self.new_requests);
+                self.oldest_new_request = None;
+            }
         }
 
         let mut answers_before = BTreeMap::new();

@@ -32,7 +32,7 @@ fn scheduler(waiting: &[(&str, usize)], rolling: &[&str], limit: usize) -> Sched
 
 /// The namespaces of the workloads that one run lets go, sorted.
 fn granted(scheduler: &mut Scheduler) -> Vec<String> {
-    let mut answered = scheduler.run();
+    let mut answered = scheduler.run(Time::default());
     answered.retain(|id| matches!(scheduler.answer(id, &request()), Some(ScheduleDecision::Go(_))));
     answered.iter().map(|id| id.namespace.clone()).collect()
 }
@@ -61,4 +61,13 @@ fn no_request_is_answered_while_a_reconcile_that_was_due_before_it_is_outstandin
     assert_eq!(granted(&mut scheduler), [""; 0]);
     scheduler.expect(&id("b", "due"), None);
     assert_eq!(granted(&mut scheduler), ["a"]);
+}
+
+#[test]
+fn a_reconcile_that_hangs_holds_up_the_requests_of_others_for_a_second() {
+    let mut scheduler = scheduler(&[("a", 1)], &[], 1);
+    scheduler.expect(&id("b", "hanging"), Some(Time::default()));
+    let next_run = scheduler.next_run().unwrap();
+    assert_eq!(next_run, Time::default() + Duration::from_secs(1));
+    assert_eq!(scheduler.run(next_run), BTreeSet::from([id("a", 0)]));
 }
