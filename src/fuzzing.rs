@@ -30,11 +30,11 @@ pub fn annotations(text: &str) {
     let workload = Workload::reduce(&kinds::DEPLOYMENT, &object);
 
     let policy = Scope::default().policy(&workload, &object.metadata.annotations);
-    let (settings, source_problems) = dialect::marks(&object.metadata.annotations);
+    let (settings, source_problems) = dialect::source_settings(&object.metadata.annotations);
     let longest_name = "a".repeat(253);
     let existing =
         || [(SourceKind::ConfigMap, "app-config"), (SourceKind::Secret, &*longest_name)].into_iter();
-    for source in policy.views(&workload.references, existing, |_| settings).keys() {
+    for source in policy.key_filters(&workload.references, existing, |_| settings).keys() {
         assert_printable(&source.to_string());
     }
     for pattern in &policy.watch {

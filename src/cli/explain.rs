@@ -287,7 +287,7 @@ fn source(report: &WorkloadReport, name: &SourceRef) -> Source {
 }
 
 fn key_findings<'a>(report: &'a WorkloadReport, name: &SourceRef) -> Vec<(&'a String, Finding)> {
-    let Some(Condition::Present { keys, lacking, view }) = report.sources.get(name) else {
+    let Some(Condition::Present { keys, lacking, filter }) = report.sources.get(name) else {
         return Vec::new();
     };
     let drift = report.change.iter().flat_map(|change| &change.drifts).find(|drift| drift.source == *name);
@@ -306,7 +306,7 @@ fn key_findings<'a>(report: &'a WorkloadReport, name: &SourceRef) -> Vec<(&'a St
 
     let matching = report.policy.ignore.iter().filter(|(pattern, _)| pattern.matches(name));
     let ignored: BTreeSet<_> =
-        matching.filter_map(|(_, key)| key.as_ref()).filter(|key| !view.covers(key)).collect();
+        matching.filter_map(|(_, key)| key.as_ref()).filter(|key| !filter.covers(key)).collect();
     findings.extend(ignored.into_iter().map(|key| (key, Finding::Ignored)));
     findings
 }

@@ -57,7 +57,7 @@ impl From<&Reference> for SourceUse {
         SourceUse {
             kind: reference.source.kind.kind(),
             name: reference.source.name.clone(),
-            keys: if let KeyFilter::Only(keys) = reference.view() { Some(keys) } else { None },
+            keys: if let KeyFilter::Only(keys) = reference.key_filter() { Some(keys) } else { None },
             optional: reference.is_optional(),
             via: reference.uses.iter().map(|used| used.via.to_string()).collect(),
         }

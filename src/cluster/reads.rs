@@ -79,7 +79,7 @@ impl Cluster {
     }
 
     /// Returns what limits a drain in a namespace: its budgets, and the claims that only one node can mount.
-    pub async fn surroundings(&self, namespace: &str) -> Result<DrainConstraints, Error> {
+    pub async fn drain_constraints(&self, namespace: &str) -> Result<DrainConstraints, Error> {
         let claims = Collection::new("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims");
         let mut exclusive_claims = Vec::new();
         let collect = |claim: Object| {

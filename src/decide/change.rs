@@ -89,7 +89,7 @@ impl Drift {
         }
         let pods = facts.pods()?;
         let mut references = pods.iter().filter_map(|pod| pod.references.get(&self.source));
-        Ok(references.any(|reference| passes(&reference.view())))
+        Ok(references.any(|reference| passes(&reference.key_filter())))
     }
 }
 

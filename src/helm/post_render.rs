@@ -104,7 +104,7 @@ impl Inventory {
         if let Some(id) = entry.source_id() {
             let body = entry.source_body()?;
             let digests = body.digests(id.kind, key).map_err(|cause| entry.error(cause))?;
-            let (settings, _) = dialect::marks(&body.metadata.annotations);
+            let (settings, _) = dialect::source_settings(&body.metadata.annotations);
             self.sources.insert(id, Source { digests, settings });
         } else if entry.kind == "Namespace" {
             let metadata = Metadata::deserialize(&entry.value["metadata"]).unwrap_or_default();
@@ -131,7 +131,7 @@ impl Inventory {
         };
         let mut sums = Vec::new();
         for (source, filter) in
-            policy.views(&workload.references, || self.sources.names_in(&id.namespace), settings)
+            policy.key_filters(&workload.references, || self.sources.names_in(&id.namespace), settings)
         {
             if filter == KeyFilter::NONE {
                 continue;

@@ -158,7 +158,7 @@ impl Index {
             let local = recorded.iter().filter(|name| name.namespace.is_none());
             self.catalog.names(namespace).chain(local.map(|name| (name.kind, name.name.as_str())))
         };
-        policy.views(references, candidates, |name| self.settings_of(&name.resolve(namespace)))
+        policy.key_filters(references, candidates, |name| self.settings_of(&name.resolve(namespace)))
     }
 
     pub(super) fn settings_of(&self, id: &SourceId) -> SourceSettings {

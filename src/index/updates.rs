@@ -39,7 +39,7 @@ impl Index {
     }
 
     pub fn put_source(&mut self, kind: SourceKind, metadata: Metadata, seen_via: SeenVia, now: Time) {
-        let (settings, problems) = dialect::marks(&metadata.annotations);
+        let (settings, problems) = dialect::source_settings(&metadata.annotations);
         let version = metadata.version;
         let id = SourceId { kind, namespace: metadata.namespace, name: metadata.name };
         if kind == SourceKind::ProviderClass {

@@ -139,24 +139,24 @@ impl Policy {
     ///
     /// `existing` lists the sources in the workload's namespace, for wildcards to match. `settings`
     /// returns what a source's own annotations say.
-    pub fn views<'a, I: Iterator<Item = (SourceKind, &'a str)>>(
+    pub fn key_filters<'a, I: Iterator<Item = (SourceKind, &'a str)>>(
         &self,
         references: &'a References,
         existing: impl Fn() -> I,
         settings: impl Fn(&SourceRef) -> SourceSettings,
     ) -> BTreeMap<SourceRef, KeyFilter> {
-        let mut views = BTreeMap::new();
+        let mut filters = BTreeMap::new();
         for reference in references.iter() {
             let source = &reference.source;
             let is_marked = self.marked.contains(&source.kind) && settings(source).marked;
             if self.auto.contains(&source.kind) || is_marked {
-                views.insert(source.clone(), reference.view());
+                filters.insert(source.clone(), reference.key_filter());
             }
         }
 
         for pattern in &self.watch {
             if let Pattern::Name(source) = pattern {
-                views.insert(source.clone(), KeyFilter::ALL);
+                filters.insert(source.clone(), KeyFilter::ALL);
             }
         }
         if self.wildcards().next().is_some() {
@@ -164,15 +164,15 @@ impl Policy {
             let referenced = references.iter().map(|found| (found.source.kind, found.source.name.as_str()));
             for (kind, name) in referenced.chain(existing()) {
                 if self.wildcards().any(|pattern| pattern.matches_local(kind, name)) {
-                    views.insert(SourceRef::local(kind, name), KeyFilter::ALL);
+                    filters.insert(SourceRef::local(kind, name), KeyFilter::ALL);
                 }
             }
         }
 
-        for (source, keys) in &mut views {
+        for (source, keys) in &mut filters {
             self.remove_ignored(source, settings(source), keys);
         }
-        views
+        filters
     }
 
     fn remove_ignored(&self, source: &SourceRef, settings: SourceSettings, keys: &mut KeyFilter) {

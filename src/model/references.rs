@@ -67,7 +67,7 @@ pub struct Reference {
 }
 
 impl Reference {
-    pub fn view(&self) -> KeyFilter {
+    pub fn key_filter(&self) -> KeyFilter {
         let lists: Option<Vec<_>> = self.uses.iter().map(|used| used.keys.as_ref()).collect();
         lists.map_or(KeyFilter::ALL, |lists| KeyFilter::Only(lists.into_iter().flatten().cloned().collect()))
     }
@@ -156,7 +156,8 @@ impl References {
     /// Records hold this hash, so it must stay the same from release to release.
     pub fn digest(&self) -> Digest {
         Digest::of(
-            self.iter().map(|reference| serde_json::json!([reference.source, reference.view()]).to_string()),
+            self.iter()
+                .map(|reference| serde_json::json!([reference.source, reference.key_filter()]).to_string()),
         )
     }
 
@@ -289,7 +290,7 @@ mod tests {
     fn a_mount_narrows_what_is_seen_but_not_what_is_needed() {
         let listed =
             json!({"name": "c", "items": [{"key": "a", "path": "dir/a"}, {"key": "b", "path": "dirt"}]});
-        for (files, mount, view) in [
+        for (files, mount, filter) in [
             (json!({"name": "c"}), json!({"name": "v"}), KeyFilter::ALL),
             (json!({"name": "c", "items": []}), json!({"name": "v", "subPath": "./"}), KeyFilter::ALL),
             (json!({"name": "c"}), json!({"name": "v", "subPath": "a"}), only(&["a"])),
@@ -298,7 +299,7 @@ mod tests {
             (listed.clone(), json!({"name": "v"}), only(&["a", "b"])),
             (listed.clone(), json!({"name": "v", "subPath": "dir/"}), only(&["a"])),
         ] {
-            assert_eq!(mounted(files, mount.clone()).view(), view, "{mount}");
+            assert_eq!(mounted(files, mount.clone()).key_filter(), filter, "{mount}");
         }
         assert_eq!(
             mounted(listed, json!({"name": "v", "subPath": "dir"})).required_keys(),

@@ -178,8 +178,8 @@ impl KeyFilter {
     pub fn intersect(&self, other: &KeyFilter) -> KeyFilter {
         match (self, other) {
             (KeyFilter::Except(these), KeyFilter::Except(those)) => KeyFilter::Except(these | those),
-            (KeyFilter::Only(keys), view) | (view, KeyFilter::Only(keys)) => {
-                KeyFilter::Only(keys.iter().filter(|key| view.covers(key)).cloned().collect())
+            (KeyFilter::Only(keys), filter) | (filter, KeyFilter::Only(keys)) => {
+                KeyFilter::Only(keys.iter().filter(|key| filter.covers(key)).cloned().collect())
             }
         }
     }

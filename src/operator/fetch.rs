@@ -34,7 +34,7 @@ pub async fn satisfy(
             fetched.shares_etcd = Some(context.etcd_layout.is_shared(context, workload).await?)
         }
         Need::DrainConstraints => {
-            fetched.drain_constraints = Some(cluster.surroundings(&id.namespace).await?)
+            fetched.drain_constraints = Some(cluster.drain_constraints(&id.namespace).await?)
         }
         Need::CopiedRecord => {
             let record = cluster.copied_record(workload).await?;

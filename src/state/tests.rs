@@ -31,15 +31,15 @@ fn what_is_not_this_workloads_record_is_told_apart() {
 
 fn entries() -> impl Strategy<Value = SourceEntries> {
     let key = || "[-._a-zA-Z0-9]{1,200}";
-    let view = (any::<bool>(), btree_set(key(), 0..3))
+    let filter = (any::<bool>(), btree_set(key(), 0..3))
         .prop_map(|(only, keys)| if only { KeyFilter::Only(keys) } else { KeyFilter::Except(keys) });
-    let entry = (any::<u64>(), view, btree_set(key(), 0..4), 0..40, any::<bool>()).prop_map(
-        |(version, view, keys, copies, awaited)| {
+    let entry = (any::<u64>(), filter, btree_set(key(), 0..4), 0..40, any::<bool>()).prop_map(
+        |(version, filter, keys, copies, awaited)| {
             let keys = keys.iter().flat_map(|key| (0..copies).map(move |copy| format!("{key}{copy}")));
             let keys: Digests = keys.map(|key| (key.clone(), Digest::of([key]))).collect();
             SourceEntry {
                 version: ResourceVersion(version),
-                values: Values::Keys { filter: view, digests: keys.into() },
+                values: Values::Keys { filter, digests: keys.into() },
                 awaited,
             }
         },

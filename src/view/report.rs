@@ -29,7 +29,7 @@ pub enum Condition {
     Present {
         keys: Vec<String>,
         lacking: Vec<String>,
-        view: KeyFilter,
+        filter: KeyFilter,
     },
     Missing,
     Ignored,
@@ -43,7 +43,7 @@ impl Condition {
         Condition::Present {
             keys: data.within(&source.filter).map(|(key, _)| key.clone()).collect(),
             lacking: required.filter(|key| !data.digests.contains_key(*key)).map(str::to_owned).collect(),
-            view: source.filter.clone(),
+            filter: source.filter.clone(),
         }
     }
 }

@@ -85,7 +85,7 @@ struct Source<'a> {
 impl<'a> Source<'a> {
     fn of(entry: &'a Entry) -> Source<'a> {
         let annotations = Metadata::deserialize(&entry.value["metadata"]).unwrap_or_default().annotations;
-        let (settings, _) = dialect::marks(&annotations);
+        let (settings, _) = dialect::source_settings(&annotations);
         if entry.value["type"] == "kubernetes.io/service-account-token" {
             return Source { keys: None, settings };
         }
@@ -147,7 +147,7 @@ impl<'a> Inventory<'a> {
         // Files cannot show whether a Namespace or `--all` opts a workload in, so each counts unless it opts out.
         let policy = dialect::policy(workload, &Annotations::new(), true, &[]);
         let settings = |name: &SourceRef| find(name).map(|source| source.settings).unwrap_or_default();
-        let tracked = policy.views(&workload.references, std::iter::empty, settings);
+        let tracked = policy.key_filters(&workload.references, std::iter::empty, settings);
 
         let mut found = Vec::new();
         for reference in workload.references.iter() {

@@ -45,7 +45,7 @@ fn job_that_is_not_rerun(workload: &Workload, policy: &Policy) -> Option<String>
 pub fn in_other_object(raw: &Value, place: Option<Place>) -> Vec<String> {
     let annotations = Metadata::deserialize(&raw["metadata"]).unwrap_or_default().annotations;
     let problems = match place {
-        Some(Place::Source) => dialect::marks(&annotations).1,
+        Some(Place::Source) => dialect::source_settings(&annotations).1,
         Some(Place::Namespace) => dialect::of_namespace(&annotations).problems,
         Some(Place::Workload | Place::Template) | None => Vec::new(),
     };

@@ -201,7 +201,7 @@ impl<'a> Drain<'a> {
             self.snapshots.entry(namespace.into()).or_insert_with(|| ClusterSnapshot::new(self.cluster));
         let workloads = snapshot.look(workloads).await?;
         // Without the right to list budgets or claims, a drain can still evict, and keep pods.
-        match self.cluster.surroundings(namespace).await {
+        match self.cluster.drain_constraints(namespace).await {
             Err(error) if !error.is_permanent() => Err(error),
             constraints => Ok(NamespaceFacts { workloads, constraints }),
         }

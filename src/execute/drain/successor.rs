@@ -41,8 +41,8 @@ fn doubted_change(report: &WorkloadReport, neighbours: &[WorkloadReport]) -> Opt
         return Some(status.message.clone());
     }
 
-    let trial_of = |report: &WorkloadReport| report.workload.record.record()?.canary.clone();
-    if trial_of(report).is_some_and(|trial| trial.is_open()) && !report.workload.rollout.is_complete() {
+    let canary_of = |report: &WorkloadReport| report.workload.record.record()?.canary.clone();
+    if canary_of(report).is_some_and(|canary| canary.is_open()) && !report.workload.rollout.is_complete() {
         return Some("it is the canary of a change, and has not passed yet".into());
     }
 
@@ -52,10 +52,10 @@ fn doubted_change(report: &WorkloadReport, neighbours: &[WorkloadReport]) -> Opt
     if is_approved {
         return None;
     }
-    let trials: Vec<_> = neighbours.iter().filter_map(trial_of).collect();
+    let canaries: Vec<_> = neighbours.iter().filter_map(canary_of).collect();
     let mut sources = change.drifts.iter().map(|drift| &drift.source);
-    let on_trial = sources.find(|source| trials.iter().any(|trial| trial.is_open_on(source)))?;
-    Some(format!("the change to {on_trial} has not passed its canary"))
+    let being_tried = sources.find(|source| canaries.iter().any(|canary| canary.is_open_on(source)))?;
+    Some(format!("the change to {being_tried} has not passed its canary"))
 }
 
 /// A report knows the keys of tracked sources only, and most workloads on a node track none.

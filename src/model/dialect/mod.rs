@@ -200,7 +200,7 @@ fn finish_opt_in(policy: &mut Policy, workload: &WorkloadObject) {
 }
 
 /// What a source's annotations say, and which of them cannot be read.
-pub fn marks(annotations: &Annotations) -> (SourceSettings, Vec<Problem>) {
+pub fn source_settings(annotations: &Annotations) -> (SourceSettings, Vec<Problem>) {
     let (mut settings, problems) = native::source_settings(annotations);
     reloader::add_source_settings(annotations, &mut settings);
     (settings, problems)

@@ -29,18 +29,18 @@ fn tracked_by(policy: &Policy, workload: &WorkloadObject) -> String {
             .map(|name| (SourceKind::ConfigMap, name))
             .into_iter()
     };
-    let marks = |source: &SourceRef| {
-        marks(&spelt(&[(
+    let settings = |source: &SourceRef| {
+        source_settings(&spelt(&[(
             if source.name == "b" { "r/match" } else { "r/ignore" },
             if matches!(&*source.name, "b" | "off") { "true" } else { "" },
         )]))
         .0
     };
-    let views = policy
-        .views(&workload.references, existing, marks)
+    let filters = policy
+        .key_filters(&workload.references, existing, settings)
         .into_iter()
-        .filter(|(_, view)| *view != KeyFilter::NONE && policy.opt_in.is_some());
-    views
+        .filter(|(_, filter)| *filter != KeyFilter::NONE && policy.opt_in.is_some());
+    filters
         .map(|(source, _)| source.to_string().replace("configmap/", "").replace("secret/", ""))
         .collect::<Vec<_>>()
         .join(" ")
