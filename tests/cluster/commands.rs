@@ -250,3 +250,50 @@ fn check_names_a_cronjob_that_reloader_used_to_rerun() {
         "{output:?}"
     );
 }
+
+#[test]
+fn explain_lists_the_sources_that_only_the_pods_read() {
+    let t = Scope::new();
+    let _operator = t.operator().start();
+    t.create(app("1"));
+    t.create(secret("mesh", &[("CERT", "1")]));
+    // The ReplicaSet adopts this pod, which looks as if a webhook had injected a sidecar into it.
+    let sidecar = json!({"name": "proxy", "image": "v1", "envFrom": [{"secretRef": {"name": "mesh"}}]});
+    t.create(pod("injected", "web").push("/spec/containers", sidecar));
+    t.deploy_tracked(replicaset("web").auto().env_from(APP));
+
+    assert_eq!(json(&t, &["explain", "rs/web"])[0]["podOnlySources"], json!(["secret/mesh"]));
+    assert!(t.freshen(&["explain", "rs/web"]).success().contains("freshen.dev/watch: secret/mesh"));
+}
+
+#[test]
+fn a_patch_that_an_admission_policy_denies_is_shown_with_the_policys_words() {
+    let (t, _operator) = running_web();
+    let api_version = "admissionregistration.k8s.io/v1";
+    let rule = json!({"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["deployments"]});
+    let policy = json!({
+        "apiVersion": api_version, "kind": "ValidatingAdmissionPolicy", "metadata": {"name": t.namespace},
+        "spec": {
+            "matchConstraints": {
+                "resourceRules": [rule],
+                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": t.namespace}},
+            },
+            "validations": [{"expression": "object.spec.template == oldObject.spec.template", "message": "change freeze"}],
+        },
+    });
+    let binding = json!({
+        "apiVersion": api_version, "kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": t.namespace},
+        "spec": {"policyName": t.namespace, "validationActions": ["Deny"]},
+    });
+    t.kubectl(&["create", "-f", &t.manifest([policy, binding])]).success();
+    let edit = json!({"spec": {"template": {"metadata": {"labels": {"probe": "1"}}}}});
+    wait_until("the policy to apply", || {
+        t.try_request("PATCH", &format!("{WEB}?dryRun=All"), &edit).is_err()
+    });
+
+    t.edit(APP, "LEVEL", "2");
+    wait_status(&t, WEB, "held/WriteFailed");
+    assert!(t.freshen(&["explain", WEB]).success().contains("change freeze"));
+    t.kubectl(&["delete", "validatingadmissionpolicybinding", &t.namespace]).success();
+    t.assert_started_with("web", "LEVEL", &["1", "2"]);
+}

@@ -57,8 +57,10 @@ fn kubectl_drain_deadlocks_without_freshen_and_finishes_with_it_on_two_nodes_acr
     for name in ["web", "api"] {
         assert_eq!((t.starts(name).len(), t.lowest_ready(name, 1)), (2, 1), "{name}");
     }
-    let writes = format!("{:?}", [killed.proxy.writes(), operator.proxy.writes()]);
-    assert!(writes.contains("freshen.dev/moved-from") && !writes.contains("replicas"), "{writes}");
+    let writes = [killed.proxy.writes(), operator.proxy.writes()].concat();
+    assert!(writes.iter().any(|write| write.body.contains("freshen.dev/moved-from")), "{writes:?}");
+    // The record names a replica count too, but within a string, where its quotes are escaped.
+    assert!(writes.iter().all(|write| !write.body.contains(r#""replicas":"#)), "{writes:?}");
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod commands;
 mod controllers;
 mod drain;
 mod edits;
+mod evidence;
 mod failover;
 mod faults;
 mod files;

@@ -53,7 +53,8 @@ fn a_chat_gets_one_message_for_a_change_that_holds_many_however_long_it_is_rate_
         assert!(message.contains(part), "{message}");
     }
     t.barrier();
-    assert_eq!(receiver.received().len(), REFUSALS + 1);
+    let about_app = receiver.received().iter().filter(|request| request.body.contains(APP)).count();
+    assert_eq!(about_app, REFUSALS + 1);
     assert_eq!(operator.metric(r#"freshen_deliveries_lost_total{channel="notifications"}"#), Some(0.0));
 }
 

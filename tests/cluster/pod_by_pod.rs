@@ -126,6 +126,8 @@ fn evict_keeps_to_a_partition_and_goes_on_when_it_is_lowered() {
     t.edit(APP, "LEVEL", "2");
     wait_status(&t, DB, "held/Partitioned");
     assert_eq!(evicted(&operator), ["db-2", "db-1"]);
+    let approval = t.freshen(&["approve", DB]);
+    assert!(approval.code == Some(1) && approval.stderr.contains("no approval lifts"), "{}", approval.stderr);
     t.patch(DB, json!({"spec": {"updateStrategy": {"rollingUpdate": {"partition": 0}}}}));
     assert_replaced(&t, DB, 3);
     assert_eq!(t.lowest_ready("db", 3), 2);

@@ -32,6 +32,27 @@ struct EtcdUrls {
     peer: String,
 }
 
+impl EtcdUrls {
+    fn on_free_ports() -> Self {
+        let [client, peer] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
+        Self { client, peer }
+    }
+}
+
+/// An etcd for the API server's `--etcd-servers-overrides`. It ends when it is dropped.
+pub struct SecondEtcd {
+    pub url: String,
+    process: Process,
+    folder: Folder,
+}
+
+impl SecondEtcd {
+    pub fn start() -> Self {
+        let (folder, urls) = (Folder::new(), EtcdUrls::on_free_ports());
+        Self { process: start_etcd(&folder.path, &urls), url: urls.client, folder }
+    }
+}
+
 // Fields drop in order: the folder goes last.
 pub struct Cluster {
     pub api: Api,
@@ -56,8 +77,7 @@ impl Cluster {
     pub fn start(extra_api_server_flags: &[&str]) -> Arc<Self> {
         let folder = Folder::new();
         let home = folder.path.as_path();
-        let [client, peer] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
-        let etcd_urls = EtcdUrls { client, peer };
+        let etcd_urls = EtcdUrls::on_free_ports();
         let etcd = start_etcd(home, &etcd_urls);
 
         let port = free_port();

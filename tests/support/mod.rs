@@ -59,7 +59,7 @@ mod visible;
 mod wait;
 
 pub use api::{ApiError, items, text};
-pub use cluster::{Cluster, kubeconfig};
+pub use cluster::{Cluster, SecondEtcd, kubeconfig};
 pub use commands::{Output, Run};
 pub use ledger::Start;
 pub use mock_server::{MockServer, Received};
