@@ -14,7 +14,11 @@ use super::{
 };
 use crate::{
     decide::{Rate, Role, Rules},
-    model::{Kinds, MaintenanceWindows, Scope, SourceKind, dialect::Dialect, parse_duration},
+    model::{
+        Kinds, MaintenanceWindows, Pattern, Scope, SourceKind,
+        dialect::{self, Dialect},
+        parse_duration,
+    },
     operator::{self, Format, Namespaces, Options, WatchScope, Webhook},
 };
 
@@ -60,6 +64,22 @@ pub struct Args {
     /// Try a key that three or more workloads read on one of them first
     #[arg(long, env = "FRESHEN_CANARY", switch = true)]
     canary: bool,
+
+    /// How long a restarted workload must stay healthy before those that wait for it follow
+    #[arg(long, env = "FRESHEN_BAKE", default_value = "5s", value_name = "DURATION", value_parser = parse_duration)]
+    bake: Duration,
+
+    /// Halt a change once this many workloads have failed on it; a canary counts alone; 0 for never
+    #[arg(long, env = "FRESHEN_MAX_FAILURES", default_value = "2", value_name = "COUNT")]
+    max_failures: usize,
+
+    /// Take the copies of these sources in all namespaces as one change, as in configmap/ca,secret/tls-*
+    #[arg(long, env = "FRESHEN_SHARED_SOURCES", value_name = "A,B", value_delimiter = ',', value_parser = shared_source)]
+    shared_sources: Vec<Pattern>,
+
+    /// The Prometheus in which freshen.dev/alerts are looked up
+    #[arg(long, env = "FRESHEN_PROMETHEUS_URL", value_name = "URL", hide_env_values = true)]
+    prometheus_url: Option<String>,
 
     /// The most rollouts in progress at a time; 0 for no limit
     #[arg(long, env = "FRESHEN_MAX_CONCURRENT", default_value = "10", value_name = "COUNT")]
@@ -120,6 +140,10 @@ fn source_kind(text: &str) -> Result<SourceKind, &'static str> {
         .ok_or("expected configmaps or secrets")
 }
 
+fn shared_source(text: &str) -> Result<Pattern, String> {
+    dialect::parse_watch_entry(text.trim())
+}
+
 impl Args {
     pub async fn run(self, cluster: &ClusterArgs) -> Outcome {
         logging::init(self.log_format, self.log_level);
@@ -150,6 +174,10 @@ impl Args {
                 max_restarts: self.max_restarts,
                 window: self.window.clone(),
                 rollout_timeout: self.rollout_timeout,
+                bake: self.bake,
+                max_failures: self.max_failures,
+                shared_sources: self.shared_sources.clone(),
+                has_prometheus: self.prometheus_url.is_some(),
             },
             dry_run: self.dry_run,
             lease: self.leader_elect.then(|| self.lease_name.clone()),

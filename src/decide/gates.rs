@@ -1,6 +1,6 @@
 //! The gates that concern one workload alone. Those that concern several are in [`super::schedule`].
 
-use super::{Change, Facts, Phase, hold::Hold};
+use super::{Change, Facts, Phase, hold::Hold, validation};
 use crate::{
     model::{Digest, PauseReason, RestartMethod, Strategy, Time, WindowSetting},
     state::{CanaryStage, Record},
@@ -34,6 +34,7 @@ impl Gates<'_> {
     pub fn first_hold(&self, method: RestartMethod) -> Option<Hold> {
         let facts = self.facts;
         let in_order = [
+            validation::check(facts, self.change, self.record, self.now).map(Hold::Invalid),
             self.paused_rollout(),
             (method == RestartMethod::EvictOnRequest).then_some(Hold::OnDelete),
             (!facts.untracked_missing.is_empty())

@@ -1,6 +1,6 @@
 //! The reasons for which a change is held, and what freshen says about each.
 
-use super::{Change, Facts, Wait};
+use super::{Change, Facts, Wait, validation::Invalid};
 use crate::model::{PauseReason, Reason, SourceRef, Status, Strategy, Time, join_truncated, show_duration};
 
 pub const CANNOT_START: &str = "so new pods could not start: create it, or make the reference optional";
@@ -18,6 +18,7 @@ pub enum Hold {
     /// `freshen.dev/paused` is set. The text says where.
     Paused(String),
     Notify,
+    Invalid(Invalid),
     BadWindow,
     Window {
         windows: String,
@@ -42,6 +43,7 @@ impl Hold {
             Hold::SourceMissing(_) => Reason::SourceMissing,
             Hold::Paused(_) => Reason::Paused,
             Hold::Notify => Reason::Notify,
+            Hold::Invalid(_) => Reason::Invalid,
             Hold::BadWindow => Reason::BadWindow,
             Hold::Window { .. } => Reason::Window,
             Hold::RestartLimit { .. } => Reason::RestartLimit,
@@ -57,6 +59,7 @@ impl Hold {
     pub fn until(&self) -> Option<Time> {
         match self {
             Hold::Window { opens: until, .. } | Hold::RestartLimit { until, .. } => Some(*until),
+            Hold::Invalid(invalid) => invalid.until,
             _ => None,
         }
     }
@@ -92,6 +95,9 @@ impl Hold {
             Hold::Paused(explanation) => explanation.clone(),
             Hold::Notify => {
                 format!("its strategy is notify, so restart it yourself; {approve} lets it through")
+            }
+            Hold::Invalid(invalid) => {
+                format!("{}; correct it, or {approve} lets it through", invalid.explanation)
             }
             Hold::BadWindow => "freshen.dev/window cannot be read, so no window opens; correct it".into(),
             Hold::Window { windows, opens } => {

@@ -10,7 +10,7 @@ use super::{
     hold::CANNOT_START,
     load, missing,
     pending::{self, Evidence, Pending},
-    phase, record_write, restart, undo, warnings,
+    phase, record_write, restart, undo, validation, warnings,
 };
 use crate::{
     model::{Reason, Status, Time, join_truncated},
@@ -97,6 +97,7 @@ pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -
     }
     if let Some(change) = &assessment.change {
         notes.warnings.extend(warnings::about_immutable_sources(facts, change));
+        validation::warn_of_expiry(facts, change, &record, &status, notes, now);
     }
     notes.memory.burst = assessment.change.as_ref().map(|change| change.burst(facts));
     let status = record_write::set_hold(&mut record, status, notes, now);

@@ -30,6 +30,7 @@ mod surge;
 mod takeover;
 mod transition;
 mod undo;
+mod validation;
 mod warnings;
 
 pub use change::{Change, Drift};

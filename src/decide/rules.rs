@@ -2,7 +2,7 @@
 
 use std::{str::FromStr, time::Duration};
 
-use crate::model::{MaintenanceWindows, parse_duration};
+use crate::model::{MaintenanceWindows, Pattern, SourceRef, parse_duration};
 
 /// Who is deciding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,9 +24,23 @@ pub struct Rules {
     pub max_restarts: Rate,
     pub window: Option<MaintenanceWindows>,
     pub rollout_timeout: Duration,
+    /// How long the pods must stay healthy after a restart, unless a workload sets its own time.
+    pub bake: Duration,
+    /// A change is halted once this many workloads have failed on it. 0 for never.
+    pub max_failures: usize,
+    /// The copies of these in different namespaces are one change while they hold the same values.
+    pub shared_sources: Vec<Pattern>,
+    /// Whether there is a Prometheus to look `freshen.dev/alerts` up in.
+    pub has_prometheus: bool,
 }
 
 impl Rules {
+    pub const DEFAULT_BAKE: Duration = Duration::from_secs(5);
+
+    pub fn is_shared(&self, source: &SourceRef) -> bool {
+        self.shared_sources.iter().any(|pattern| pattern.matches_local(source.kind, &source.name))
+    }
+
     /// For the command line, which learns from the record what the operator's flags hold back.
     pub fn without_waiting() -> Rules {
         Rules {
@@ -38,6 +52,10 @@ impl Rules {
             max_restarts: Rate::UNLIMITED,
             window: None,
             rollout_timeout: Duration::MAX,
+            bake: Rules::DEFAULT_BAKE,
+            max_failures: 0,
+            shared_sources: Vec::new(),
+            has_prometheus: false,
         }
     }
 }

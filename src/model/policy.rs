@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 use super::{
-    Digest, KeyFilter, MaintenanceWindows, Pattern, References, Scope, SourceKind, SourceRef, SourceSettings,
-    truncate,
+    Digest, KeyFilter, MaintenanceWindows, Order, Pattern, References, Scope, SourceKind, SourceRef,
+    SourceSettings, truncate,
 };
 
 /// The object whose metadata holds an annotation.
@@ -118,6 +118,11 @@ pub struct Policy {
     pub paused: Option<Place>,
     /// `None` leaves it to `--surge-on-drain`.
     pub surge_on_drain: Option<bool>,
+    pub order: Order,
+    /// How long the pods must stay healthy after a restart, in place of `--bake`.
+    pub bake: Option<Duration>,
+    /// The names of the Prometheus alerts that fail a bake, with `*` for any run of characters.
+    pub alerts: Vec<String>,
     pub problems: Vec<Problem>,
     pub scope: Scope,
 }

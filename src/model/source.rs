@@ -139,6 +139,7 @@ pub struct SourceSettings {
     /// Reloader's `match` annotation is set, so the source counts for workloads that have `search`.
     pub marked: bool,
     pub without_canary: bool,
+    pub without_validation: bool,
 }
 
 /// The keys of one source that count for one workload.

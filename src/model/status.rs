@@ -43,6 +43,10 @@ pub enum Reason {
     Queued,
     /// The previous restart is still under way.
     Finishing,
+    /// It waits for a workload that `freshen.dev/after` names.
+    After,
+    /// It waits for an earlier wave.
+    Wave,
     Canary,
     ConcurrencyLimit,
     Halted,
@@ -52,7 +56,11 @@ pub enum Reason {
     Window,
     BadWindow,
     RestartLimit,
+    /// A new value does not parse, or is a certificate that cannot work.
+    Invalid,
     Restarting,
+    /// The pods are replaced, and have yet to stay healthy for the bake time.
+    Baking,
     /// Someone else's rollout may carry the change.
     Deploying,
     RolloutFailed,
@@ -87,7 +95,7 @@ impl Reason {
     /// Whether the reason stops a restart that is otherwise due.
     pub fn is_gate(self) -> bool {
         use Reason::*;
-        let by_fleet = matches!(self, Canary | ConcurrencyLimit | Halted | CanaryRetry);
+        let by_fleet = matches!(self, After | Wave | Canary | ConcurrencyLimit | Halted | CanaryRetry);
         let by_workload = matches!(self, Finishing | Paused | Notify | Window | BadWindow | RestartLimit);
         by_fleet || by_workload || self == Other
     }
@@ -98,10 +106,10 @@ impl Reason {
         use Reason::*;
         match self {
             Canary | ConcurrencyLimit | Halted | CanaryRetry | Notify | Window | BadWindow | RestartLimit
-            | Undone | OnDelete | Deploying | RolloutFailed | Other => true,
-            UpToDate | Unrecorded | Settling | Queued | Finishing | Paused | Restarting | SourceMissing
-            | SourceUnreadable | RolloutPaused | Partitioned | Pinned | Blocked | BadRecord
-            | TooManySources | WriteFailed | RecordDropped => false,
+            | After | Wave | Invalid | Undone | OnDelete | Deploying | RolloutFailed | Other => true,
+            UpToDate | Unrecorded | Settling | Queued | Finishing | Paused | Restarting | Baking
+            | SourceMissing | SourceUnreadable | RolloutPaused | Partitioned | Pinned | Blocked
+            | BadRecord | TooManySources | WriteFailed | RecordDropped => false,
         }
     }
 
@@ -109,13 +117,15 @@ impl Reason {
         use Reason::*;
         match self {
             UpToDate => State::Fresh,
-            Unrecorded | Settling | Queued | Finishing | Canary | ConcurrencyLimit => State::Waiting,
-            Restarting | Deploying => State::Rolling,
+            Unrecorded | Settling | Queued | Finishing | After | Wave | Canary | ConcurrencyLimit => {
+                State::Waiting
+            }
+            Restarting | Baking | Deploying => State::Rolling,
             RolloutFailed => State::Failed,
             SourceUnreadable | RecordDropped => State::Unknown,
             Halted | CanaryRetry | Paused | Notify | Window | BadWindow | RestartLimit | SourceMissing
             | Undone | RolloutPaused | Partitioned | Pinned | Blocked | OnDelete | BadRecord
-            | TooManySources | WriteFailed | Other => State::Held,
+            | TooManySources | WriteFailed | Invalid | Other => State::Held,
         }
     }
 }
@@ -160,6 +170,7 @@ pub enum WarningReason {
     BadAnnotation,
     BadRecord,
     CannotSurge,
+    CertificateExpiring,
     DeadNode,
     ImmutableSource,
     MayOverlap,

@@ -35,9 +35,12 @@ pub fn held_change(report: &WorkloadReport) -> Option<&str> {
 
 /// A change that has failed, was taken back, or is still being tried.
 fn doubted_change(report: &WorkloadReport, neighbours: &[WorkloadReport]) -> Option<String> {
-    use Reason::{Canary, CanaryRetry, Halted, RolloutFailed, SourceMissing, Undone};
+    use Reason::{Canary, CanaryRetry, Halted, Invalid, RolloutFailed, SourceMissing, Undone};
     let status = report.status.as_ref()?;
-    if matches!(status.reason, Halted | CanaryRetry | Canary | RolloutFailed | SourceMissing | Undone) {
+    if matches!(
+        status.reason,
+        Halted | CanaryRetry | Canary | Invalid | RolloutFailed | SourceMissing | Undone
+    ) {
         return Some(status.message.clone());
     }
 

@@ -8,7 +8,7 @@ mod tests;
 mod wave;
 
 pub use lint::lint;
-pub use native::AUTO;
+pub use native::{AUTO, parse_watch_entry};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -1,9 +1,9 @@
 //! freshen's own annotations.
 
-use super::{Key, MAX_ENTRIES, is_name_of, split_list};
+use super::{Key, MAX_ENTRIES, is_name_of, is_object_name, split_list};
 use crate::model::{
-    Annotations, Origin, Pattern, Place, Policy, Problem, SourceKind, SourceSettings, Strategy,
-    WindowSetting, annotation, parse_duration,
+    Annotations, CanaryPreference, Order, Origin, Pattern, Place, Policy, Problem, SourceKind,
+    SourceSettings, Strategy, WindowSetting, WorkloadName, annotation, parse_duration,
 };
 
 pub const PREFIX: &str = "freshen.dev/";
@@ -16,6 +16,11 @@ const WINDOW: &str = "freshen.dev/window";
 const PAUSED: &str = "freshen.dev/paused";
 const SURGE_ON_DRAIN: &str = "freshen.dev/surge-on-drain";
 const CANARY: &str = "freshen.dev/canary";
+const AFTER: &str = "freshen.dev/after";
+const WAVE: &str = "freshen.dev/wave";
+const BAKE: &str = "freshen.dev/bake";
+const ALERTS: &str = "freshen.dev/alerts";
+const VALIDATE: &str = "freshen.dev/validate";
 
 const OWN: &[Place] = &[Place::Workload, Place::Template];
 const INHERITED: &[Place] = &[Place::Workload, Place::Template, Place::Namespace];
@@ -32,7 +37,12 @@ pub(super) const KEYS: &[Key] = &[
     key(STRATEGY, INHERITED),
     key(WINDOW, INHERITED),
     key(PAUSED, INHERITED),
-    key(CANARY, &[Place::Source]),
+    key(CANARY, &[Place::Workload, Place::Template, Place::Source]),
+    key(AFTER, OWN),
+    key(WAVE, INHERITED),
+    key(BAKE, INHERITED),
+    key(ALERTS, INHERITED),
+    key(VALIDATE, &[Place::Source]),
     key(annotation::APPROVED, &[]),
     key(SURGE_ON_DRAIN, INHERITED),
     key(annotation::PROGRESS, &[]),
@@ -192,9 +202,25 @@ pub fn policy(places: &[(Place, &Annotations)]) -> Policy {
         Setting::Set(windows) => WindowSetting::Set(windows),
     };
     policy.surge_on_drain = reader.value(SURGE_ON_DRAIN, parse_bool).or_if_unreadable(false);
+    policy.order = order(&mut reader);
+    policy.bake = reader.value(BAKE, parse_duration).ok();
+    policy.alerts = reader.list(ALERTS, parse_alert_name);
 
     policy.problems = reader.problems;
     policy
+}
+
+fn order(reader: &mut Reader) -> Order {
+    let problems_before = reader.problems.len();
+    let wave = reader.value(WAVE, parse_wave).ok().unwrap_or_default();
+    let after = reader.list(AFTER, parse_workload_name);
+    let is_unreadable = reader.problems.len() > problems_before;
+    let canary = match reader.value(CANARY, parse_bool).ok() {
+        Some(true) => CanaryPreference::Preferred,
+        Some(false) => CanaryPreference::Never,
+        None => CanaryPreference::Unset,
+    };
+    Order { wave, after, canary, is_unreadable }
 }
 
 /// Reads freshen's annotations on a ConfigMap or Secret.
@@ -204,6 +230,7 @@ pub fn source_settings(annotations: &Annotations) -> (SourceSettings, Vec<Proble
     let settings = SourceSettings {
         ignored: reader.value(IGNORE, parse_bool).ok(),
         without_canary: reader.value(CANARY, parse_bool) == Setting::Set(false),
+        without_validation: reader.value(VALIDATE, parse_bool) == Setting::Set(false),
         ..SourceSettings::default()
     };
     (settings, reader.problems)
@@ -223,8 +250,29 @@ fn parse_strategy(text: &str) -> Result<Strategy, String> {
     }
 }
 
-/// Reads `KIND/NAME`.
-fn parse_watch_entry(text: &str) -> Result<Pattern, String> {
+fn parse_wave(text: &str) -> Result<i32, String> {
+    text.parse().map_err(|_| "write a whole number, such as \"1\"; lower waves go first".to_owned())
+}
+
+fn parse_workload_name(text: &str) -> Result<WorkloadName, String> {
+    const HOW_TO_WRITE: &str = "write KIND/NAME for a workload of the same namespace, as in statefulset/db";
+    let (kind, name) = text.split_once('/').ok_or(HOW_TO_WRITE)?;
+    let kind = kind.to_ascii_lowercase();
+    if !is_object_name(&kind) || !is_object_name(name) || SourceKind::parse(&kind).is_some() {
+        return Err(HOW_TO_WRITE.into());
+    }
+    Ok(WorkloadName { kind, name: name.into() })
+}
+
+fn parse_alert_name(text: &str) -> Result<String, String> {
+    if !is_name_of(text, |c| c.is_alphanumeric() || matches!(c, '_' | ':' | '-' | '.' | '*')) {
+        return Err("write the names of alerts, with '*' for any run of characters".into());
+    }
+    Ok(text.into())
+}
+
+/// Reads `--shared-sources`, or an entry of `watch`: `KIND/NAME`.
+pub fn parse_watch_entry(text: &str) -> Result<Pattern, String> {
     match parse_entry(text)? {
         (pattern, None) => Ok(pattern),
         (pattern, Some(_)) => Err(format!("a watched source counts whole: write {pattern}")),

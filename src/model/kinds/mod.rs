@@ -190,8 +190,7 @@ impl Kinds {
     /// Takes every spelling that kubectl takes: `deploy`, `Deployments`, `deployment.v1.apps`.
     pub fn named(&self, text: &str) -> Option<&'static Kind> {
         let text = text.to_ascii_lowercase();
-        let (name, group) = text.split_once('.').unwrap_or((&text, ""));
-        self.iter().find(|kind| kind.is_named(name, group))
+        self.iter().find(|kind| kind.is_spelt(&text))
     }
 
     /// The kind of an object in a manifest, in whichever version.
@@ -202,8 +201,9 @@ impl Kinds {
 }
 
 impl Kind {
-    /// `name` is in lower case. `group` may be empty, or have the version in front.
-    fn is_named(&self, name: &str, group: &str) -> bool {
+    /// `text` is in lower case. It may end in the group, with or without the version in front of that.
+    pub fn is_spelt(&self, text: &str) -> bool {
+        let (name, group) = text.split_once('.').unwrap_or((text, ""));
         let is_short_name = self.short == Some(name);
         if !is_short_name && !self.kind.eq_ignore_ascii_case(name) && self.plural != name {
             return false;

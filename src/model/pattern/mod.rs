@@ -83,7 +83,8 @@ impl fmt::Display for Pattern {
     }
 }
 
-fn glob_matches(glob: &str, name: &str) -> bool {
+/// `*` stands for any run of characters, and every other character for itself.
+pub fn glob_matches(glob: &str, name: &str) -> bool {
     let mut literals = glob.split('*');
     let prefix = literals.next().unwrap_or_default();
     let Some(suffix) = literals.next_back() else { return glob == name };

@@ -34,7 +34,9 @@ fn audience(transition: &Transition) -> Audience {
         // A workload that waits for its turn needs no one to act.
         Transition::Stopped(_) => Audience::Events,
         Transition::Warning(warning) => match warning.reason {
-            WarningReason::WriteFailed | WarningReason::CannotSurge => Audience::Webhook,
+            WarningReason::WriteFailed | WarningReason::CannotSurge | WarningReason::CertificateExpiring => {
+                Audience::Webhook
+            }
             // A mistake in an annotation is for its author, who looks at the workload.
             _ => Audience::Events,
         },

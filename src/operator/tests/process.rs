@@ -17,7 +17,7 @@ use tokio::{
 use crate::{
     cluster::{Clock, Cluster},
     decide::{Role, Rules},
-    model::{Kinds, Scope, SourceKind, kinds},
+    model::{Kinds, Scope, SourceKind, dialect::parse_watch_entry, kinds},
     operator::{Namespaces, Options, WatchScope, run_until},
 };
 
@@ -29,6 +29,9 @@ pub struct Flags {
     pub max_concurrent: usize,
     pub window: Option<&'static str>,
     pub rollout_timeout: Duration,
+    pub bake: Duration,
+    pub max_failures: usize,
+    pub shared_sources: &'static [&'static str],
     pub leader_elect: bool,
     pub surge_on_drain: bool,
     /// Watches every kind, as the binary does. Most tests need only three, and each watch takes time.
@@ -43,6 +46,9 @@ impl Default for Flags {
             max_concurrent: 10,
             window: None,
             rollout_timeout: Duration::from_secs(600),
+            bake: Rules::DEFAULT_BAKE,
+            max_failures: 2,
+            shared_sources: &[],
             leader_elect: false,
             surge_on_drain: false,
             all_kinds: false,
@@ -73,6 +79,14 @@ impl Flags {
                 max_restarts: "5/10m".parse().unwrap(),
                 window: self.window.map(|window| window.parse().unwrap()),
                 rollout_timeout: self.rollout_timeout,
+                bake: self.bake,
+                max_failures: self.max_failures,
+                shared_sources: self
+                    .shared_sources
+                    .iter()
+                    .map(|text| parse_watch_entry(text).unwrap())
+                    .collect(),
+                has_prometheus: false,
             },
             dry_run: false,
             lease: self.leader_elect.then(|| "freshen".into()),
