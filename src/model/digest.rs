@@ -1,10 +1,12 @@
 //! Digests of values. A source's data is reduced to these as soon as it is read.
 
 use std::{
+    borrow::Cow,
     collections::BTreeMap,
     fmt,
+    hash::{BuildHasher, RandomState},
     ops::Deref,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, LazyLock, Mutex, PoisonError},
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -157,45 +159,63 @@ pub struct SourceBody {
 #[error("the value of key {0:?} is not base64")]
 pub struct NotBase64(String);
 
+/// A source's values by key, decoded from base64.
+type PlainValues<'a> = BTreeMap<&'a str, Cow<'a, [u8]>>;
+
 impl SourceBody {
     /// Digests each value. A Secret's are keyed by its UID, and again by each of the `former` UIDs
     /// that its name has had, so that it can be compared with its predecessors.
     pub fn reduce(&self, kind: SourceKind, former: &[String]) -> Result<Data, NotBase64> {
-        let mut data = Data { immutable: self.immutable == Some(true), ..Data::default() };
+        static FINGERPRINT_KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+
+        let values = self.plain_values(kind)?;
+        let mut data = Data {
+            immutable: self.immutable == Some(true),
+            fingerprint: FINGERPRINT_KEY.hash_one(&values),
+            ..Data::default()
+        };
         if kind != SourceKind::Secret {
-            data.digests = self.digests(kind, None)?.into();
+            data.digests = digest_each(&values, None).into();
             return Ok(data);
         }
-        data.digests = self.digests(kind, Some(self.metadata.uid.as_bytes()))?.into();
+        data.digests = digest_each(&values, Some(self.metadata.uid.as_bytes())).into();
         for uid in former {
-            data.former.push(self.digests(kind, Some(uid.as_bytes()))?.into());
+            data.former.push(digest_each(&values, Some(uid.as_bytes())).into());
         }
         Ok(data)
     }
 
     /// With `hmac_key`, the digests cannot be used to test guesses of a value.
     pub fn digests(&self, kind: SourceKind, hmac_key: Option<&[u8]>) -> Result<Digests, NotBase64> {
+        Ok(digest_each(&self.plain_values(kind)?, hmac_key))
+    }
+
+    fn plain_values(&self, kind: SourceKind) -> Result<PlainValues<'_>, NotBase64> {
         let (encoded, plain) = match kind {
             SourceKind::Secret => (&self.data, &self.string_data),
             SourceKind::ConfigMap | SourceKind::ProviderClass => (&self.binary_data, &self.data),
         };
-        let digest = |name: &str, value: &[u8]| match hmac_key {
-            Some(hmac_key) => Digest::keyed(hmac_key, [name.as_bytes(), value]),
-            None => Digest::of([name.as_bytes(), value]),
-        };
-        let mut digests = BTreeMap::new();
+        let mut values = PlainValues::new();
         for (name, value) in encoded {
             // The API server takes base64 that is wrapped over lines.
             let joined = value.as_deref().unwrap_or_default().replace(['\r', '\n'], "");
             let bytes = BASE64_STANDARD.decode(joined).map_err(|_| NotBase64(name.clone()))?;
-            digests.insert(name.clone(), digest(name, &bytes));
+            values.insert(name, bytes.into());
         }
         // A Secret's `stringData` wins over its `data`, as it does in the API server.
         for (name, value) in plain {
-            digests.insert(name.clone(), digest(name, value.as_deref().unwrap_or_default().as_bytes()));
+            values.insert(name, value.as_deref().unwrap_or_default().as_bytes().into());
         }
-        Ok(tight(digests))
+        Ok(values)
     }
+}
+
+fn digest_each(values: &PlainValues, hmac_key: Option<&[u8]>) -> Digests {
+    let digest = |name: &str, value: &[u8]| match hmac_key {
+        Some(hmac_key) => Digest::keyed(hmac_key, [name.as_bytes(), value]),
+        None => Digest::of([name.as_bytes(), value]),
+    };
+    tight(values.iter().map(|(name, value)| (name.to_string(), digest(name, value))).collect())
 }
 
 /// What is left of a source's data: a digest for each key.
@@ -204,6 +224,9 @@ pub struct Data {
     pub digests: SharedDigests,
     /// The same values, digested under each UID that the Secret had before.
     pub former: Vec<SharedDigests>,
+    /// A hash of all keys and values, which is the same for copies of a Secret in different namespaces.
+    /// Its key is random for each process, so it must never be stored or shown.
+    pub fingerprint: u64,
     pub immutable: bool,
     /// The digests are only a guess at what the pods have mounted, so a difference is never a change.
     pub tentative: bool,
@@ -266,6 +289,19 @@ mod tests {
         assert!(
             reduce(SourceKind::Secret, secret("new"), &["old".into()]).matches("a", old.digests.get("a"))
         );
+    }
+
+    #[test]
+    fn copies_of_a_secret_share_a_fingerprint_and_no_digest() {
+        let secret = |uid, key: &str, value| {
+            reduce(SourceKind::Secret, json!({"metadata": {"uid": uid}, "stringData": {key: value}}), &[])
+        };
+        let (original, copy) = (secret("one", "a", "bc"), secret("two", "a", "bc"));
+        assert_eq!(original.fingerprint, copy.fingerprint);
+        assert_ne!(original.digests, copy.digests);
+        for (key, value) in [("a", "other"), ("other", "bc"), ("ab", "c")] {
+            assert_ne!(original.fingerprint, secret("two", key, value).fingerprint);
+        }
     }
 
     #[test]
