@@ -13,6 +13,7 @@ use super::{
     switch::Switch,
 };
 use crate::{
+    cluster::Prometheus,
     decide::{Rate, Role, Rules},
     model::{
         Kinds, MaintenanceWindows, Pattern, Scope, SourceKind,
@@ -158,6 +159,7 @@ impl Args {
 
     fn options(&self, known_kinds: Kinds) -> Result<Options, String> {
         let scope = self.scope()?;
+        let prometheus = url_if_set(&self.prometheus_url).map(Prometheus::new).transpose()?;
         Ok(Options {
             watch_scope: WatchScope {
                 namespaces: self.watched_namespaces()?,
@@ -177,12 +179,13 @@ impl Args {
                 bake: self.bake,
                 max_failures: self.max_failures,
                 shared_sources: self.shared_sources.clone(),
-                has_prometheus: self.prometheus_url.is_some(),
+                has_prometheus: prometheus.is_some(),
             },
             dry_run: self.dry_run,
             lease: self.leader_elect.then(|| self.lease_name.clone()),
             listen: self.listen,
             webhook: self.webhook()?,
+            prometheus,
         })
     }
 
@@ -226,13 +229,13 @@ impl Args {
     }
 
     fn webhook(&self) -> Result<Option<Webhook>, String> {
-        // A variable that is set from an empty Secret key turns notifications off.
-        let url = self.notify_url.as_deref().unwrap_or_default().trim();
-        if url.is_empty() {
-            return Ok(None);
-        }
-        Webhook::new(url, self.notify_format).map(Some)
+        url_if_set(&self.notify_url).map(|url| Webhook::new(url, self.notify_format)).transpose()
     }
+}
+
+/// A variable that is set from an empty Secret key counts as not set.
+fn url_if_set(flag: &Option<String>) -> Option<&str> {
+    flag.as_deref().map(str::trim).filter(|url| !url.is_empty())
 }
 
 async fn run_operator(cluster: &ClusterArgs, options: Options) -> Result<(), Box<dyn Error>> {

@@ -121,6 +121,7 @@ fn needs_a_person(report: &WorkloadReport) -> bool {
     let Some(status) = &report.status else { return true };
     match status.reason {
         Reason::Undone | Reason::Halted => true,
+        Reason::Invalid => status.until.is_none(),
         // The pods have the current values, but some other rollout of the workload has failed.
         Reason::UpToDate => report.workload.rollout.controller_failed,
         _ => matches!(status.state(), State::Failed | State::Unknown),
@@ -142,6 +143,7 @@ fn describe(report: &WorkloadReport) -> String {
             format!("failed: its rollout passed its progress deadline ({pods})")
         }
         State::Fresh => format!("rolling ({pods})"),
+        State::Rolling if status.reason == Reason::Baking => format!("baking: {}", status.message),
         State::Rolling => format!("rolling: {} ({pods})", status.message),
         state => format!("{state} ({}): {}", status.reason, status.message),
     };

@@ -11,6 +11,7 @@ mod error;
 mod headers;
 mod list;
 mod oidc;
+mod prometheus;
 mod proxy;
 mod reads;
 mod request;
@@ -28,6 +29,7 @@ pub use connect::{ConnectError, Connection};
 pub use discovery::GroupVersion;
 pub use error::{Error, allowed, root_cause};
 pub use headers::retry_after;
+pub use prometheus::Prometheus;
 pub use reads::Autoscaled;
 pub use watch::WatchUpdate;
 

@@ -1,22 +1,19 @@
 //! One workload's part as the canary for a change. [`super::schedule`] chooses who is the canary.
 
-use std::time::Duration;
-
-use super::{CanaryRank, Change, Facts, Phase, RestartProgress, Role, decision::Notes};
+use super::{CanaryRank, Change, Condition, Facts, Phase, Role, bake, decision::Notes};
 use crate::{
-    model::{Rollout, RolloutStrategy, SourceRef, Time},
+    model::{CanaryPreference, Order, PauseReason, RolloutStrategy, SourceRef, Time, WorkloadObject},
     state::{CanaryKeys, CanaryStage, CanaryState, Record},
 };
 
 /// A key that fewer workloads read is not worth a canary.
 const MIN_READERS: usize = 3;
-/// All of a canary's pods must stay Ready for this long.
-pub const MIN_HEALTHY_TIME: Duration = Duration::from_secs(5);
 
 /// The changed keys that enough workloads read to call for a canary.
 ///
 /// Only readers in the workload's own namespace count, and a canary holds back only those. Otherwise a
-/// tenant who watches another tenant's source could halt that tenant's workloads.
+/// tenant who watches another tenant's source could halt that tenant's workloads. The exception is a
+/// source that the administrator has named in `--shared-sources`.
 pub fn shared_keys(facts: &Facts, change: &Change) -> CanaryKeys {
     let mut shared = CanaryKeys::default();
     if !facts.rules.canary {
@@ -42,18 +39,42 @@ pub fn shared_keys(facts: &Facts, change: &Change) -> CanaryKeys {
 }
 
 fn is_shared(facts: &Facts, source: &SourceRef, key: Option<&str>) -> bool {
-    let entries = facts.readers.entries(&facts.workload.id.namespace, source);
-    entries.filter(|entry| entry.tracks(key)).nth(MIN_READERS - 1).is_some()
+    // The other copies may not have changed yet, so their readers cannot be counted.
+    if facts.rules.is_shared(source) {
+        return true;
+    }
+    let readers = facts.readers.of_source(&facts.workload.id.namespace, source);
+    let readers: Vec<_> = readers.filter(|reader| reader.entry.tracks(key)).take(MIN_READERS).collect();
+    let is_chosen = |order: &Order| order.canary == CanaryPreference::Preferred;
+    let has_chosen_canary = readers.iter().any(|reader| reader.order.is_some_and(is_chosen));
+    readers.len() == MIN_READERS || (readers.len() > 1 && has_chosen_canary)
 }
 
-/// How good a canary the workload would be. `None` if it is empty or unhealthy, and so would prove nothing.
-pub fn rank(rollout: &Rollout) -> Option<CanaryRank> {
-    if !rollout.is_complete() || rollout.desired == 0 {
+/// How good a canary the workload would be. `None` if it must not be one, or has no pod that serves and
+/// so would prove nothing.
+pub fn rank(workload: &WorkloadObject, order: &Order, lately_lost_a_pod: bool) -> Option<CanaryRank> {
+    let rollout = workload.rollout;
+    let is_serving = rollout.desired > 0 && (rollout.available > 0 || rollout.is_complete());
+    if order.canary == CanaryPreference::Never || !is_serving || rollout.never_observed {
         return None;
     }
+    let condition = if !rollout.is_replaced() {
+        Condition::InADeploy
+    } else if !rollout.is_complete() {
+        Condition::ShortOfPods
+    } else if lately_lost_a_pod {
+        Condition::LatelyLostAPod
+    } else {
+        Condition::Healthy
+    };
     let loses_its_only_pod = rollout.desired == 1 && rollout.strategy == RolloutStrategy::OneByOne;
     let strategy = if loses_its_only_pod { RolloutStrategy::Recreate } else { rollout.strategy };
-    Some(CanaryRank { strategy, replicas: rollout.desired })
+    Some(CanaryRank { preference: order.canary, condition, strategy, replicas: rollout.desired })
+}
+
+/// Whether the workload is a canary that holds other readers back.
+pub fn is_open(record: &Record) -> bool {
+    record.canary.as_ref().is_some_and(CanaryState::is_open)
 }
 
 /// Whether the workload is a canary whose outcome is still open.
@@ -69,38 +90,45 @@ pub fn is_trying(record: &Record) -> bool {
 /// `has_current_values` is whether the record has the sources' current values.
 pub fn next_state(
     facts: &Facts,
-    canary: CanaryState,
+    record: &Record,
     phase: &Phase,
     has_current_values: bool,
     notes: &mut Notes,
     now: Time,
 ) -> Option<CanaryState> {
+    let canary = record.canary.clone()?;
     if !facts.rules.canary && facts.rules.role == Role::Operator {
         return None;
     }
     let rollout = facts.workload.rollout;
     let has_no_pods = rollout.desired == 0;
     match canary.stage {
-        CanaryStage::Passed => return Some(canary),
+        // A failure soon after the bake still halts the readers that have not begun.
+        CanaryStage::Passed if !matches!(phase, Phase::Failed(_)) => return Some(canary),
         // Neither an undo nor scaling to zero shows that the values are good, so the halt stays.
         CanaryStage::Failed if !has_current_values || has_no_pods => return Some(canary),
-        CanaryStage::Failed | CanaryStage::Running | CanaryStage::Retrying => {}
+        CanaryStage::Passed | CanaryStage::Failed | CanaryStage::Running | CanaryStage::Retrying => {}
     }
 
     let cannot_tell = match phase {
         Phase::Failed(_) => return Some(CanaryState { stage: CanaryStage::Failed, ..canary }),
+        // An Argo Rollout can still be aborted at a step, so it counts only once it is through them all.
+        Phase::Paused(PauseReason::Step) => false,
         Phase::Paused(_) | Phase::Blocked(_) | Phase::Superseded { failure: Some(_) } => true,
-        // The restart has ended with a pod on a dead node, so the rollout will never be complete.
-        Phase::Succeeded => notes.memory.restart == RestartProgress::Over && !rollout.is_settled(),
-        Phase::Idle | Phase::Applying | Phase::Superseded { failure: None } => false,
+        Phase::Idle
+        | Phase::Applying
+        | Phase::Baking(_)
+        | Phase::Succeeded
+        | Phase::Superseded { failure: None } => false,
     };
     if has_no_pods || (cannot_tell && canary.stage == CanaryStage::Running) {
         return None;
     }
 
-    let Some(complete_since) = facts.memory.pace.complete_since else { return Some(canary) };
-    if now < complete_since + MIN_HEALTHY_TIME {
-        notes.requeue_by(complete_since + MIN_HEALTHY_TIME);
+    // Without a restart of freshen's own, an undo or a deploy has given the pods the values.
+    let has_baked = *phase == Phase::Succeeded
+        || (*phase == Phase::Idle && bake::has_stayed_available(facts, record, notes, now));
+    if !has_baked {
         return Some(canary);
     }
     let keys = if has_current_values { with_current_values(facts, &[&canary.keys]) } else { canary.keys };

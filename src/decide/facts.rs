@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, time::Duration};
 use super::{Memory, Role, Rules, Scheduler};
 use crate::{
     model::{
-        Data, DrainConstraints, KeyFilter, Pod, Policy, Problem, Reference, ResourceVersion, SourceRef,
-        SourceSettings, Taints, Time,
+        Data, DrainConstraints, KeyFilter, Neighbours, Order, Pod, Policy, Problem, Reference,
+        ResourceVersion, SourceRef, SourceSettings, Taints, Time, WorkloadId,
     },
     state::{SourceEntry, Workload, record::FirstObserved},
 };
@@ -51,13 +51,22 @@ pub struct DrainFacts<'a> {
     pub since: Time,
 }
 
-pub trait Readers {
-    /// How each tracked workload of `namespace` has recorded `source`.
-    fn entries<'a>(
+/// What a decision may know of the other workloads.
+pub trait Readers: Neighbours {
+    /// The tracked workloads of `namespace` that have recorded `source`.
+    fn of_source<'a>(
         &'a self,
         namespace: &'a str,
         source: &'a SourceRef,
-    ) -> Box<dyn Iterator<Item = &'a SourceEntry> + 'a>;
+    ) -> Box<dyn Iterator<Item = Reader<'a>> + 'a>;
+}
+
+pub struct Reader<'a> {
+    pub id: &'a WorkloadId,
+    pub entry: &'a SourceEntry,
+    /// `None` while the workload's changed annotations have yet to be read.
+    pub order: Option<&'a Order>,
+    pub is_stateful_set: bool,
 }
 
 /// One tracked source.
@@ -135,6 +144,16 @@ pub enum Need {
     CopiedRecord,
     /// The PDBs and volume claims of the namespace.
     DrainConstraints,
+    /// The names of the alerts that have begun to fire for the workload's namespace.
+    Alerts(AlertQuery),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AlertQuery {
+    /// An alert counts if it fired at any moment from this time on,
+    pub from: Time,
+    /// unless it was firing at this one.
+    pub before: Time,
 }
 
 /// The answers to [`Need`]s. They last for one reconcile.
@@ -144,6 +163,8 @@ pub struct Fetched {
     pub past_pods: BTreeMap<ResourceVersion, PastPods>,
     pub shares_etcd: Option<bool>,
     pub drain_constraints: Option<DrainConstraints>,
+    /// The error says why Prometheus has not answered.
+    pub alerts: Option<Result<Vec<String>, String>>,
 }
 
 #[derive(Clone, Debug)]
@@ -195,6 +216,11 @@ impl<'a> Facts<'a> {
             Role::Operator => self.policy.delay.unwrap_or_default(),
             Role::Observer => Duration::ZERO,
         }
+    }
+
+    /// Whether another workload has to wait for this one, by its wave or its `after`.
+    pub fn is_followed(&self) -> bool {
+        self.operator.scheduler.is_some_and(|scheduler| scheduler.is_followed(&self.workload.id))
     }
 
     /// Why restarts are paused, if they are.

@@ -1,6 +1,6 @@
 //! The gates that concern one workload alone. Those that concern several are in [`super::schedule`].
 
-use super::{Change, Facts, Phase, hold::Hold, validation};
+use super::{Change, Facts, Phase, bake, hold::Hold, validation};
 use crate::{
     model::{Digest, PauseReason, RestartMethod, Strategy, Time, WindowSetting},
     state::{CanaryStage, Record},
@@ -41,6 +41,7 @@ impl Gates<'_> {
                 .then(|| Hold::SourceMissing(facts.untracked_missing.clone())),
             facts.pause().map(Hold::Paused),
             (facts.policy.strategy == Strategy::Notify).then_some(Hold::Notify),
+            facts.policy.order.is_unreadable.then_some(Hold::BadOrder),
             self.window(),
             self.restart_limit(),
             self.is_previous_restart_under_way().then_some(Hold::Finishing),
@@ -119,8 +120,10 @@ impl Gates<'_> {
         match self.phase {
             // A kind whose controller reports nothing would otherwise be waited for until the timeout.
             Phase::Applying => !workload.rollout.never_observed || workload.progress.is_some(),
-            // A canary's pods have to stay Ready for a while before its restart counts.
-            Phase::Idle | Phase::Succeeded | Phase::Superseded { failure: None } => {
+            // A bake of minutes is for values that are now outdated, and must not hold up their correction.
+            Phase::Baking(_) if bake::is_requested(self.facts) => false,
+            // A canary's pods have to stay Ready for a moment before its restart counts.
+            Phase::Idle | Phase::Baking(_) | Phase::Succeeded | Phase::Superseded { failure: None } => {
                 matches!(self.canary_stage(), Some(CanaryStage::Running | CanaryStage::Retrying))
             }
             Phase::Paused(_)

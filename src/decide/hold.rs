@@ -1,7 +1,10 @@
 //! The reasons for which a change is held, and what freshen says about each.
 
-use super::{Change, Facts, Wait, validation::Invalid};
-use crate::model::{PauseReason, Reason, SourceRef, Status, Strategy, Time, join_truncated, show_duration};
+use super::{Change, Facts, Failed, Wait, order, validation::Invalid};
+use crate::model::{
+    OrderProblem, PauseReason, Reason, SourceRef, Status, Strategy, Time, WorkloadId, join_truncated,
+    show_duration,
+};
 
 pub const CANNOT_START: &str = "so new pods could not start: create it, or make the reference optional";
 
@@ -19,6 +22,8 @@ pub enum Hold {
     Paused(String),
     Notify,
     Invalid(Invalid),
+    /// `freshen.dev/wave` or `after` cannot be read.
+    BadOrder,
     BadWindow,
     Window {
         windows: String,
@@ -49,9 +54,11 @@ impl Hold {
             Hold::RestartLimit { .. } => Reason::RestartLimit,
             Hold::Finishing => Reason::Finishing,
             Hold::Scheduler(Wait::Slot) => Reason::ConcurrencyLimit,
-            Hold::Scheduler(Wait::Canary(_)) => Reason::Canary,
-            Hold::Scheduler(Wait::CanaryRetry(_)) => Reason::CanaryRetry,
-            Hold::Scheduler(Wait::Halted { .. }) => Reason::Halted,
+            Hold::Scheduler(Wait::Canary(_) | Wait::CanaryChoice) => Reason::Canary,
+            Hold::Scheduler(Wait::Retry(_)) => Reason::CanaryRetry,
+            Hold::Scheduler(Wait::Halted(..)) => Reason::Halted,
+            Hold::Scheduler(Wait::After(_)) => Reason::After,
+            Hold::Scheduler(Wait::Wave(_) | Wait::Copies(_)) | Hold::BadOrder => Reason::Wave,
         }
     }
 
@@ -99,6 +106,10 @@ impl Hold {
             Hold::Invalid(invalid) => {
                 format!("{}; correct it, or {approve} lets it through", invalid.explanation)
             }
+            Hold::BadOrder => {
+                "freshen.dev/wave or freshen.dev/after cannot be read, so its turn never comes; correct it"
+                    .into()
+            }
             Hold::BadWindow => "freshen.dev/window cannot be read, so no window opens; correct it".into(),
             Hold::Window { windows, opens } => {
                 format!("its window ({windows}) opens at {opens}; {approve} lets it through")
@@ -111,23 +122,79 @@ impl Hold {
                 )
             }
             Hold::Finishing => "its previous restart is still under way".into(),
-            Hold::Scheduler(Wait::Slot) => {
-                format!("the limit of {} rollouts at a time is reached", facts.rules.max_concurrent)
-            }
-            Hold::Scheduler(Wait::Canary(canary)) => format!("it is being tried on {canary} first"),
-            Hold::Scheduler(Wait::CanaryRetry(canary)) => {
-                format!("halted until the canary {canary}, which failed before, succeeds on it")
-            }
-            Hold::Scheduler(Wait::Halted { canary, source }) => {
-                // `freshen approve` cannot name a source in another namespace.
-                let target = if source.namespace.is_some() { id.to_string() } else { source.to_string() };
-                format!(
-                    "the canary {canary} failed on it; correct {source}, or let it through with \
-                     freshen approve {target} -n {}",
-                    id.namespace
-                )
-            }
+            Hold::Scheduler(wait) => explain_wait(facts, wait, &approve),
         }
+    }
+}
+
+fn explain_wait(facts: &Facts, wait: &Wait, approve: &str) -> String {
+    let id = &facts.workload.id;
+    let wave = facts.policy.order.wave;
+    match wait {
+        Wait::Slot => format!("the limit of {} rollouts at a time is reached", facts.rules.max_concurrent),
+        Wait::Canary(canary) => format!("it is being tried on {} first", name_for(id, canary)),
+        Wait::CanaryChoice => "a better canary is about to try it first".into(),
+        Wait::Retry(failed @ Failed::TooMany(ids)) if ids.len() > 1 => {
+            format!("halted until {}, which failed before, succeed on it", failed.name(id))
+        }
+        Wait::Retry(failed) => {
+            format!("halted until {}, which failed before, succeeds on it", failed.name(id))
+        }
+        Wait::Halted(failed, source) => {
+            // `freshen approve` cannot name a source in another namespace.
+            let target = if source.namespace.is_some() { id.to_string() } else { source.to_string() };
+            let cure = failed.first().and_then(|first| order::cure_for(facts, first, source));
+            format!(
+                "{} failed on it; correct {source}, or let it through with freshen approve {target} -n {}{}",
+                failed.name(id),
+                id.namespace,
+                cure.map(|cure| format!("; {cure}")).unwrap_or_default()
+            )
+        }
+        Wait::After(other) => match order::problems(facts).into_iter().find(OrderProblem::is_deadlock) {
+            Some(problem) => format!("it waits for {other}, but {problem}"),
+            None => format!("it waits for {other} to take it and bake; {approve} lets it through"),
+        },
+        Wait::Wave(source) => {
+            let stopped =
+                facts.operator.scheduler.and_then(|scheduler| scheduler.stopped_in_earlier_wave(id, source));
+            let stopped =
+                stopped.map(|other| format!(", and {} is held", name_for(id, other))).unwrap_or_default();
+            format!(
+                "it is in wave {wave}, and waits for the earlier waves to take it and bake{stopped}; {approve} lets it through"
+            )
+        }
+        Wait::Copies(source) => format!(
+            "it is in wave {wave}, and waits up to ten minutes for the earlier waves' copies of {source} to change too; {approve} lets it through"
+        ),
+    }
+}
+
+impl Failed {
+    /// Names the failed workloads in a message about `reader`.
+    pub fn name(&self, reader: &WorkloadId) -> String {
+        match self {
+            Failed::Canary(id) => format!("the canary {}", name_for(reader, id)),
+            Failed::Predecessor(id) => format!("{}, which has to go first,", name_for(reader, id)),
+            Failed::TooMany(ids) => join_truncated(ids.iter().map(|id| name_for(reader, id))),
+        }
+    }
+
+    fn first(&self) -> Option<&WorkloadId> {
+        match self {
+            Failed::Canary(id) => Some(id),
+            Failed::Predecessor(_) => None,
+            Failed::TooMany(ids) => ids.first(),
+        }
+    }
+}
+
+/// Only a shared source makes one workload wait for another in a different namespace.
+fn name_for(reader: &WorkloadId, other: &WorkloadId) -> String {
+    if other.namespace == reader.namespace {
+        other.to_string()
+    } else {
+        format!("{other} in {}", other.namespace)
     }
 }
 

@@ -4,11 +4,12 @@
 //! [`Phase`]. `docs/architecture.md` has the diagram of both.
 
 use super::{
-    Action, Change, Facts, Need, Phase, RolloutRequest, StepAction, Transition, Wait, baseline, canary,
+    Action, Change, Facts, Need, Outcome, Phase, RolloutRequest, StepAction, Transition, Wait, bake,
+    baseline, canary,
     decision::Notes,
     gates::Gates,
     hold::CANNOT_START,
-    load, missing,
+    load, missing, order,
     pending::{self, Evidence, Pending},
     phase, record_write, restart, undo, validation, warnings,
 };
@@ -49,7 +50,7 @@ pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -
     let missing_source = missing::status(facts, notes, now);
 
     // 3. How is the last restart going?
-    let mut phase = phase::of_last_restart(facts, &record, change.is_some(), notes, now)?;
+    let mut phase = phase::of_last_restart(facts, &mut record, change.as_ref(), notes, now)?;
     let obstacle = obstacle_to_run(facts, change.as_ref(), notes, now);
     if let Some(explanation) = &obstacle
         && phase == Phase::Applying
@@ -58,9 +59,9 @@ pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -
     }
     phase::store(facts, &phase, &mut record, notes, now);
     let has_current_values = change.is_none() && missing_source.is_none();
-    if let Some(state) = record.canary.take() {
-        record.canary = canary::next_state(facts, state, &phase, has_current_values, notes, now);
-    }
+    record.canary = canary::next_state(facts, &record, &phase, has_current_values, notes, now);
+    order::clear_unbaked(facts, &phase, &mut record, notes, now);
+    order::warn_of_problems(facts, notes, now);
     let mut assessment = Assessment {
         success: phase::newly_succeeded(&phase, &record, notes, now),
         unblock: phase::pod_in_the_way(facts, &record, &phase, now)
@@ -73,7 +74,7 @@ pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -
     let status = match (&change, missing_source) {
         (None, None) => {
             record.pending = None;
-            phase.status(&record)
+            phase.status(facts, &record)
         }
         (None, Some(status)) => status,
         (Some(change), Some(status)) => {
@@ -91,9 +92,9 @@ pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -
     };
 
     // 5. What has to be stored?
-    match change {
-        Some(change) if assessment.landed.is_some() => land(facts, &change, &mut record, notes, now),
-        change => assessment.change = change,
+    match (change, assessment.landed) {
+        (Some(change), Some(evidence)) => land(facts, &change, evidence, &mut record, notes, now),
+        (change, _) => assessment.change = change,
     }
     if let Some(change) = &assessment.change {
         notes.warnings.extend(warnings::about_immutable_sources(facts, change));
@@ -135,22 +136,38 @@ fn act_on(pending: Pending, gates: &Gates, notes: &Notes, assessment: &mut Asses
             assessment.request = Some(request);
             hold.map_or_else(queued, |hold| hold.status(facts, change))
         }
-        Pending::Due { request, method, canary_keys } => {
+        Pending::Due { request, start } => {
             assessment.request = Some(request);
-            let restart = restart::begin(gates, method, &canary_keys, notes.memory.restart);
+            let restart = restart::begin(gates, &start, &notes.memory);
             assessment.write = Some(Action::Restart(Box::new(restart)));
             queued()
         }
         Pending::Landed(evidence) => {
             assessment.landed = Some(evidence);
-            gates.phase.status(gates.record)
+            gates.phase.status(facts, gates.record)
         }
     }
 }
 
 /// Records that the change has reached the pods without a restart by freshen.
-fn land(facts: &Facts, change: &Change, record: &mut Record, notes: &mut Notes, now: Time) {
+fn land(
+    facts: &Facts,
+    change: &Change,
+    evidence: Evidence,
+    record: &mut Record,
+    notes: &mut Notes,
+    now: Time,
+) {
     change.land(facts, record);
+    if matches!(evidence, Evidence::OldPodsGone) {
+        // The pods are new, so what earlier ones have shown says nothing about these.
+        notes.memory.pace.complete_since = notes.memory.pace.complete_since.map(|_| now);
+        order::note_landing(facts, change, record);
+        if canary::is_open(record) || notes.memory.outcome == Outcome::Failed {
+            bake::start_over(record, notes);
+        }
+        notes.requeue_by(now);
+    }
     // A deploy has carried the fix to a failed canary, which is now judged on the new values.
     if record.canary.as_ref().is_some_and(CanaryState::is_open) {
         record.canary = canary::on_new_values(facts, record.canary.as_ref(), &CanaryKeys::default());
@@ -165,14 +182,16 @@ fn obstacle_to_run(facts: &Facts, change: Option<&Change>, notes: &mut Notes, no
     if !facts.untracked_missing.is_empty() {
         return Some(format!("{} does not exist, {CANNOT_START}", join_truncated(&facts.untracked_missing)));
     }
-    let keys = canary::shared_keys(facts, change?);
-    match facts.operator.scheduler?.canary_ahead_of(&facts.workload.id, &keys)? {
-        Wait::Halted { canary, .. } | Wait::CanaryRetry(canary) => {
-            notes.requeue_by(now + RECHECK_HALTED_RUN);
-            Some(format!("the canary {canary} failed on a later change, which new pods would read too"))
-        }
-        Wait::Canary(_) | Wait::Slot => None,
-    }
+    let change = change?;
+    let sources = order::changed_sources(facts, change, notes, now);
+    let halt =
+        facts.operator.scheduler?.halt(&facts.workload.id, &sources, &canary::shared_keys(facts, change))?;
+    let (Wait::Halted(failed, _) | Wait::Retry(failed)) = halt else { return None };
+    notes.requeue_by(now + RECHECK_HALTED_RUN);
+    Some(format!(
+        "{} failed on a later change, which new pods would read too",
+        failed.name(&facts.workload.id)
+    ))
 }
 
 fn next_step(facts: &Facts, successor_would_fail: bool, now: Time) -> Option<Action> {

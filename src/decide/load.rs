@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Facts, Need};
+use super::{Facts, Need, Role};
 use crate::{
-    model::{ResourceVersion, Time, kinds},
+    model::{ResourceVersion, SourceRef, Time, kinds},
     state::Record,
 };
 
@@ -13,7 +13,11 @@ const MAX_CLOCK_SKEW: Duration = Duration::from_secs(600);
 
 pub fn record(facts: &Facts, now: Time) -> Result<Record, Need> {
     let Some(known) = facts.memory.record.as_deref() else {
-        return Ok(Record { uid: facts.workload.uid.clone(), ..Record::default() });
+        return Ok(Record {
+            uid: facts.workload.uid.clone(),
+            shared: shared_sources(facts),
+            ..Record::default()
+        });
     };
     if may_have_been_rolled_back(facts, known) {
         return Err(Need::CopiedRecord);
@@ -27,7 +31,15 @@ pub fn record(facts: &Facts, now: Time) -> Result<Record, Need> {
         canary.keys.retain(|source, _, _| facts.sources.contains_key(source));
     }
     record.canary.take_if(|canary| canary.keys.is_empty());
+    record.unbaked.retain(|source| facts.sources.contains_key(source));
+    if facts.rules.role == Role::Operator {
+        record.shared = shared_sources(facts);
+    }
     Ok(record)
+}
+
+fn shared_sources(facts: &Facts) -> Vec<SourceRef> {
+    facts.sources.keys().filter(|source| facts.rules.is_shared(source)).cloned().collect()
 }
 
 /// `kubectl rollout undo` restores a Deployment's older annotations. If that happened while the operator
@@ -54,8 +66,15 @@ fn clamp_future_times(record: &mut Record, now: Time) {
     }
     let Some(restart) = &mut record.restart else { return };
     let failed_at = restart.failure.as_ref().map(|failure| failure.at);
-    let mut times =
-        restart.earlier_restarts.iter().copied().chain([restart.at, restart.first_edit.at]).chain(failed_at);
+    let bake = restart.bake.unwrap_or_default();
+    let bake_times = [bake.start.map(|start| start.at), bake.alerts_before];
+    let mut times = restart
+        .earlier_restarts
+        .iter()
+        .copied()
+        .chain([restart.at, restart.first_edit.at])
+        .chain(failed_at)
+        .chain(bake_times.into_iter().flatten());
     if times.any(is_forged) {
         let restart = Arc::make_mut(restart);
         restart.at = restart.at.min(now);
@@ -63,6 +82,10 @@ fn clamp_future_times(record: &mut Record, now: Time) {
         restart.earlier_restarts.retain(|time| *time <= now);
         if let Some(failure) = &mut restart.failure {
             failure.at = failure.at.min(now);
+        }
+        if let Some(bake) = &mut restart.bake {
+            bake.start.take_if(|start| is_forged(start.at));
+            bake.alerts_before = bake.alerts_before.map(|before| before.min(now));
         }
     }
 }

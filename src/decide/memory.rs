@@ -3,10 +3,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::phase::Finding;
+use super::inspection::Finding;
 use crate::{
     model::{Digest, Reason, ResourceVersion, Rollout, Time},
-    state::{Record, Workload},
+    state::{BakeStart, Record, Workload},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -22,6 +22,18 @@ pub struct Memory {
     pub restart: RestartProgress,
     /// This operator has seen the last restart under way, and so is the one to report its success.
     pub reports_success: bool,
+    /// What the last restart means for the workloads that have the same change.
+    pub outcome: Outcome,
+    /// When the last restart's rollout was seen to end, and whether its pods have baked since. The record
+    /// has these too, unless the bake is the default one.
+    pub bake_start: Option<BakeStart>,
+    pub bake_passed: bool,
+    /// When a bake last polled the pods or Prometheus.
+    pub polled_at: Option<Time>,
+    /// The last time that a pod stopped being available outside of a rollout.
+    pub dipped_at: Option<Time>,
+    /// The pods have not been read since then.
+    pub has_unread_dip: bool,
     /// The last decision found the restart failed, blocked or paused, so it takes no slot.
     pub restart_has_stopped: bool,
     pub pace: Pace,
@@ -53,12 +65,25 @@ impl Memory {
 
     /// Notes that a restart by freshen has just begun.
     pub fn begin_restart(&mut self, now: Time) {
+        self.outcome = Outcome::UnderWay;
+        self.bake_start = None;
+        self.bake_passed = false;
+        self.has_unread_dip = false;
         self.restart = RestartProgress::Replacing;
         self.restart_has_stopped = false;
         self.pace = Pace::starting(now);
         self.last_rollout = None;
         self.burst = None;
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Outcome {
+    /// The pods have baked, or their state says nothing about the change.
+    #[default]
+    Done,
+    UnderWay,
+    Failed,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -122,6 +147,8 @@ pub struct Pace {
     pub idle_since: Time,
     pub advanced_at: Option<Time>,
     pub complete_since: Option<Time>,
+    /// When an obstacle, such as a quota, was last seen. The timeout counts from then.
+    pub obstructed_at: Option<Time>,
     at_rest: bool,
 }
 

@@ -5,6 +5,7 @@
 //! fetched it. One that depends on other workloads files a [`RolloutRequest`], and is made again once
 //! the [`Scheduler`] has answered.
 
+mod bake;
 mod baseline;
 mod canary;
 mod change;
@@ -12,11 +13,14 @@ mod decision;
 mod drain;
 mod facts;
 mod gates;
+mod health;
 mod hold;
+mod inspection;
 mod lifecycle;
 mod load;
 mod memory;
 mod missing;
+mod order;
 mod pending;
 mod phase;
 mod plan;
@@ -33,22 +37,28 @@ mod undo;
 mod validation;
 mod warnings;
 
+pub use canary::rank as canary_rank;
 pub use change::{Change, Drift};
 use decision::Notes;
 pub use decision::{Action, Decision, RestartAction, StepAction, Write};
 pub use drain::{
     DrainedPod, PodMove, SurgeProgress, blocking_budget, failing_successor, inherent_obstacle, plan_pod_move,
 };
-pub use facts::{DrainFacts, Facts, Fetched, Need, OperatorFacts, PastPods, Readers, Snapshot, Source};
+pub use facts::{
+    AlertQuery, DrainFacts, Facts, Fetched, Need, OperatorFacts, PastPods, Reader, Readers, Snapshot, Source,
+};
 pub use gates::approval;
 use lifecycle::Assessment;
-pub use memory::{Burst, LastStatus, Memory, ObservedRollout, Pace, RestartProgress, StartedBy};
+pub use memory::{Burst, LastStatus, Memory, ObservedRollout, Outcome, Pace, RestartProgress, StartedBy};
+pub use order::named_keys;
 use phase::Phase;
 pub use plan::Plan;
 pub use pod_by_pod::{Move, next_move};
 pub use rules::{Rate, Role, Rules};
-pub use schedule::{Activity, Scheduler};
-use schedule::{CanaryRank, RolloutRequest, ScheduleDecision, Wait};
+pub use schedule::{Activity, CanaryRun, GroupId, Reading, Scheduler, Stage, TriedKey};
+use schedule::{
+    CanaryRank, ChangedSource, Condition, Failed, OldCopies, RolloutRequest, ScheduleDecision, Urgency, Wait,
+};
 pub use surge::Surge;
 pub use transition::Transition;
 

@@ -3,20 +3,24 @@
 use std::time::Duration;
 
 use super::{
-    Change, Facts, Need, Phase, RolloutRequest, ScheduleDecision, StartedBy, canary,
+    Change, Facts, Need, Phase, RolloutRequest, ScheduleDecision, StartedBy, Urgency, Wait, canary,
     decision::Notes,
     gates::{self, Gates},
+    health,
     hold::Hold,
-    phase,
+    order, phase,
+    restart::Start,
     stale_pods::{self, OldPodsState},
 };
 use crate::{
     model::{PauseReason, RestartMethod, Strategy, Time},
     state::{
-        CanaryKeys, Record,
+        Record,
         record::{OldPods, OldPodsCause},
     },
 };
+
+const RECHECK_WAVE: Duration = Duration::from_secs(60);
 
 /// Where a change stands that freshen has not restarted the workload for.
 #[derive(Debug)]
@@ -31,8 +35,8 @@ pub enum Pending {
     Held(Hold),
     /// The workload is ready to restart, and the scheduler has not let it yet.
     Queued { request: RolloutRequest, hold: Option<Hold> },
-    /// The restart begins now. The workload is the canary for `canary_keys`, if there are any.
-    Due { request: RolloutRequest, method: RestartMethod, canary_keys: CanaryKeys },
+    /// The restart begins now.
+    Due { request: RolloutRequest, start: Start },
     /// No restart is needed.
     Landed(Evidence),
 }
@@ -107,21 +111,35 @@ pub fn advance(gates: &Gates, notes: &mut Notes) -> Result<Pending, Need> {
         return Ok(Pending::Held(hold));
     }
 
+    let urgency = if gates.is_approved() {
+        Urgency::Approved
+    } else if gates.is_repair() {
+        Urgency::Repair
+    } else {
+        Urgency::Ordinary
+    };
     let request = RolloutRequest {
         change: change.digest,
         since: change.first.at,
         shared_keys: canary::shared_keys(facts, change),
-        urgent: gates.is_approved() || gates.is_repair(),
-        canary_rank: canary::rank(&facts.workload.rollout),
+        sources: order::changed_sources(facts, change, notes, now),
+        urgency,
+        canary_rank: canary::rank(facts.workload, &facts.policy.order, health::lately_lost_a_pod(facts, now)),
     };
     let answer =
         facts.operator.scheduler.and_then(|scheduler| scheduler.answer(&facts.workload.id, &request));
     Ok(match answer {
         None => Pending::Queued { request, hold: None },
         Some(ScheduleDecision::Wait(wait)) => {
+            if matches!(wait, Wait::Wave(_)) {
+                // The message names a workload that holds the earlier wave up, which can change unannounced.
+                notes.requeue_by(now + RECHECK_WAVE);
+            }
             Pending::Queued { request, hold: Some(Hold::Scheduler(wait.clone())) }
         }
-        Some(ScheduleDecision::Go(keys)) => Pending::Due { request, method, canary_keys: keys.clone() },
+        Some(ScheduleDecision::Go(keys)) => {
+            Pending::Due { request, start: Start::new(gates, method, keys.clone())? }
+        }
     })
 }
 

@@ -3,23 +3,22 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Facts, Need, RestartProgress, Role, Transition, canary,
+    Change, Facts, Need, Outcome, RestartProgress, Role, Transition,
+    bake::{self, BakeWait},
+    canary,
     decision::{BRIEF_WAIT, Notes},
     hold::explain_pause,
+    inspection::{Finding, INSPECT_AFTER_IF_AWAITED, inspect, latest_finding},
+    order,
 };
 use crate::{
     model::{PauseReason, Pod, Reason, Rollout, Status, Time, WarningReason, join_truncated, show_duration},
     state::{
-        Progress, Record,
+        BakeStart, Progress, Record,
         record::{Failure, Restart},
     },
 };
 
-/// The pods are read once a rollout has made no progress for this long.
-const INSPECT_AFTER: Duration = Duration::from_secs(15);
-/// They are read sooner if another change or workload is waiting for the outcome.
-const INSPECT_AFTER_IF_AWAITED: Duration = Duration::from_secs(1);
-const MAX_INSPECTION_INTERVAL: Duration = Duration::from_secs(60);
 /// A restart this old that has left no old pod is over, even if not every pod is Ready.
 const SURELY_OVER: Duration = Duration::from_secs(600);
 const NO_PROGRESS: &str = "it has made no progress for";
@@ -32,8 +31,10 @@ pub enum Phase {
     Applying,
     /// The workload's own settings have stopped the rollout part of the way.
     Paused(PauseReason),
-    /// Something other than the configuration is in the way, such as a PDB or a dead node.
+    /// Something other than the configuration is in the way, such as a PDB, a quota or a dead node.
     Blocked(String),
+    /// The pods are replaced, and have yet to stay healthy for long enough.
+    Baking(BakeWait),
     /// A deploy came before the old pods were gone, and is replacing them. Its failure blames no source.
     Superseded {
         failure: Option<String>,
@@ -42,90 +43,105 @@ pub enum Phase {
     Failed(Failure),
 }
 
-/// What the pods showed when they were last read.
-#[derive(Clone, Debug)]
-pub enum Finding {
-    FailingPod(String),
-    /// Every new pod on a live node is Ready, and a pod on a dead node keeps the rollout from going on.
-    BlockedByDeadNode(String),
-    /// Every pod on a live node is new and Ready.
-    OnlyDeadNodesLeft(String),
-}
-
-/// `has_change` is whether a further change is waiting for the outcome.
+/// `change` is a further change, which may be waiting for the outcome.
 pub fn of_last_restart(
     facts: &Facts,
-    record: &Record,
-    has_change: bool,
+    record: &mut Record,
+    change: Option<&Change>,
     notes: &mut Notes,
     now: Time,
 ) -> Result<Phase, Need> {
-    let rollout = facts.workload.rollout;
-    let Some(restart) = record.restart.as_deref() else { return Ok(Phase::Idle) };
+    let Some(restart) = record.restart.clone() else { return Ok(Phase::Idle) };
     if let Some(progress) = facts.workload.operator_progress() {
         notes.memory.restart = RestartProgress::Replacing;
-        return Ok(of_run(facts, restart, progress));
+        return Ok(of_run(facts, &restart, progress));
     }
-
+    if let Some(phase) = of_rollout(facts, record, &restart, change.is_some(), notes, now)? {
+        return Ok(phase);
+    }
+    notes.memory.restart = RestartProgress::Over;
     let was_undone = restart.from.is_empty();
-    let ended = if was_undone { Phase::Idle } else { Phase::Succeeded };
+    if was_undone {
+        return Ok(Phase::Idle);
+    }
+    bake::assess(facts, record, change, notes, now)
+}
+
+/// `None` once the restart's rollout has ended.
+fn of_rollout(
+    facts: &Facts,
+    record: &Record,
+    restart: &Restart,
+    has_change: bool,
+    notes: &mut Notes,
+    now: Time,
+) -> Result<Option<Phase>, Need> {
+    let rollout = facts.workload.rollout;
     if rollout.is_complete() || (!rollout.replacement.rolls() && rollout.is_settled()) {
-        notes.memory.restart = RestartProgress::Over;
-        return Ok(ended);
+        return Ok(None);
     }
     if notes.memory.restart == RestartProgress::Unknown {
         notes.memory.restart = infer_progress(facts, restart, now)?;
     }
-    // What happens to a pod after the restart is over, such as a scale-up, is no part of it. A canary
-    // is the exception, as its pods have to stay Ready for a while.
     let is_canary = canary::is_trying(record);
-    if notes.memory.restart == RestartProgress::Over && !is_canary {
-        if facts.rules.role == Role::Observer && restart.over {
-            // `freshen wait` would otherwise wait for a pod on a dead node.
-            warn_of_dead_nodes(inspect(facts, restart, now)?.as_ref(), notes);
+    let is_superseded = restart.is_superseded_by(facts.workload);
+    if notes.memory.restart == RestartProgress::Over {
+        // What happens to a pod after the rollout, such as a scale-up, is no part of it. A canary is the
+        // exception where its bake cannot judge the pods, as after an undo or a later deploy.
+        let has_begun_to_bake = restart.has_ended()
+            || notes.memory.bake_start.is_some()
+            || restart.is_shown_complete_by(&rollout);
+        let can_bake = has_begun_to_bake && !is_superseded && !restart.from.is_empty();
+        if can_bake || !is_canary {
+            if facts.rules.role == Role::Observer && restart.over {
+                // `freshen wait` would otherwise wait for a pod on a dead node.
+                warn_of_dead_nodes(inspect(facts, restart, false, now)?.as_ref(), notes);
+            }
+            return Ok(None);
         }
-        return Ok(ended);
     }
 
-    let is_superseded = is_superseded(facts, restart);
     if let Some(failure) = &restart.failure
         && (is_superseded || still_stands(facts, failure))
     {
-        return Ok(Phase::Failed(failure.clone()));
+        return Ok(Some(Phase::Failed(failure.clone())));
     }
     let has_old_pods = notes.memory.restart == RestartProgress::Replacing;
     if let Some(pause) = rollout.pause {
         // A canary that stops at a step or a partition still has to show that its new pods last.
-        let watch_time = canary::MIN_HEALTHY_TIME + INSPECT_AFTER_IF_AWAITED;
-        if !is_canary || facts.memory.pace.idle_for(now) > watch_time {
-            return Ok(if has_old_pods || is_canary { Phase::Paused(pause) } else { Phase::Idle });
+        let watched_until =
+            facts.memory.pace.idle_since + bake::time(facts, record) + INSPECT_AFTER_IF_AWAITED;
+        if !is_canary || now > watched_until {
+            return Ok(Some(if has_old_pods || is_canary { Phase::Paused(pause) } else { Phase::Idle }));
         }
     }
     if is_superseded && !has_old_pods && !is_canary {
-        notes.memory.restart = RestartProgress::Over;
-        return Ok(Phase::Idle);
+        return Ok(None);
     }
 
     let others_wait =
         facts.operator.scheduler.is_some_and(|scheduler| scheduler.is_anyone_waiting_for_a_slot());
-    let is_awaited = has_change || is_canary || restart.repair || others_wait;
+    let is_awaited = has_change || is_canary || restart.repair || others_wait || facts.is_followed();
     let stall = stall(facts, notes, now);
     let finding = latest_finding(facts, restart, is_awaited, stall.is_some(), notes, now)?;
     warn_of_dead_nodes(finding.as_ref(), notes);
     let failure = match finding {
         Some(Finding::OnlyDeadNodesLeft(_)) => {
-            notes.memory.restart = RestartProgress::Over;
-            return Ok(ended);
+            notes.memory.bake_start = Some(BakeStart { at: now, unavailable: 0 });
+            return Ok(None);
         }
-        Some(Finding::BlockedByDeadNode(explanation)) => return Ok(Phase::Blocked(explanation)),
+        Some(Finding::Obstacle(explanation)) => {
+            notes.memory.pace.obstructed_at = Some(now);
+            return Ok(Some(Phase::Blocked(explanation)));
+        }
         Some(Finding::FailingPod(cause)) => Some(cause),
         None => stall,
     };
-    Ok(match failure {
+    Ok(Some(match failure {
         _ if is_superseded => Phase::Superseded { failure },
         Some(cause) => Phase::Failed(Failure { at: now, cause }),
         None => Phase::Applying,
-    })
+    }))
 }
 
 /// A restart of several steps keeps its own account, in `freshen.dev/progress`.
@@ -134,7 +150,7 @@ fn of_run(facts: &Facts, restart: &Restart, progress: &Progress) -> Phase {
         return Phase::Blocked(explanation);
     }
     if let Some(cause) = &progress.failure {
-        if is_superseded(facts, restart) {
+        if restart.is_superseded_by(facts.workload) {
             return Phase::Superseded { failure: Some(cause.clone()) };
         }
         return Phase::Failed(Failure { at: progress.since, cause: cause.clone() });
@@ -142,16 +158,12 @@ fn of_run(facts: &Facts, restart: &Restart, progress: &Progress) -> Phase {
     progress.blocked.clone().map_or(Phase::Applying, Phase::Blocked)
 }
 
-fn is_superseded(facts: &Facts, restart: &Restart) -> bool {
-    restart.pod_spec.is_some_and(|restarted| restarted != facts.workload.pod_spec)
-}
-
 /// Works out how far a restart has come that this process did not see begin.
 fn infer_progress(facts: &Facts, restart: &Restart, now: Time) -> Result<RestartProgress, Need> {
     let rollout = facts.workload.rollout;
     let has_failed = restart.failure.is_some();
     let run_has_finished = restart.pods.is_some() && !restart.evicting && !restart.from.is_empty();
-    if restart.over || run_has_finished || (!has_failed && restart.is_shown_complete_by(&rollout)) {
+    if restart.has_ended() || run_has_finished || (!has_failed && restart.is_shown_complete_by(&rollout)) {
         return Ok(RestartProgress::Over);
     }
     if !rollout.is_replaced() {
@@ -186,7 +198,11 @@ fn still_stands(facts: &Facts, failure: &Failure) -> bool {
 /// Why the present rollout, whoever began it, is getting nowhere. This reads no pods.
 pub fn stall(facts: &Facts, notes: &mut Notes, now: Time) -> Option<String> {
     let rollout = facts.workload.rollout;
-    if let Some(cause) = rollout.failure([]) {
+    let pace = facts.memory.pace;
+    // A Deployment passes its progress deadline behind an obstacle too, and says so until it advances.
+    if pace.obstructed_at.is_none()
+        && let Some(cause) = rollout.failure([])
+    {
         return Some(cause);
     }
     // An analysis or a scale-down delay may well outlast the timeout.
@@ -194,83 +210,12 @@ pub fn stall(facts: &Facts, notes: &mut Notes, now: Time) -> Option<String> {
         return None;
     }
     let timeout = facts.rules.rollout_timeout;
-    let deadline = facts.memory.pace.idle_since + timeout;
+    let deadline = pace.idle_since.max(pace.obstructed_at.unwrap_or_default()) + timeout;
     if now < deadline {
         notes.requeue_by(deadline);
         return None;
     }
     Some(format!("{NO_PROGRESS} {}", show_duration(timeout)))
-}
-
-/// Reads the pods if that is due, and otherwise returns what they last showed.
-fn latest_finding(
-    facts: &Facts,
-    restart: &Restart,
-    is_awaited: bool,
-    has_stalled: bool,
-    notes: &mut Notes,
-    now: Time,
-) -> Result<Option<Finding>, Need> {
-    let memory = facts.memory;
-    if facts.workload.rollout.never_observed {
-        return Ok(None);
-    }
-    let is_outdated = memory.inspected_at.is_none_or(|inspected| inspected < memory.pace.idle_since);
-    let last_finding = if is_outdated { None } else { memory.finding.as_deref().cloned() };
-
-    let due = next_inspection(facts, is_awaited, memory.inspected_at);
-    // Before a stall is called a failure, the pods get to show a dead node as its cause.
-    let must_explain_stall = has_stalled && last_finding.is_none() && !is_superseded(facts, restart);
-    if now < due && !must_explain_stall && facts.rules.role == Role::Operator {
-        notes.requeue_by(due);
-        return Ok(last_finding);
-    }
-    let finding = inspect(facts, restart, now)?;
-    notes.memory.inspected_at = Some(now);
-    notes.memory.finding = finding.clone().map(Box::new);
-    notes.requeue_by(next_inspection(facts, is_awaited, Some(now)));
-    Ok(finding)
-}
-
-/// The longer a rollout stands still, and the more pods it has, the less often they are read.
-fn next_inspection(facts: &Facts, is_awaited: bool, last_inspection: Option<Time>) -> Time {
-    let idle_since = facts.memory.pace.idle_since;
-    let base = if is_awaited { INSPECT_AFTER_IF_AWAITED } else { INSPECT_AFTER };
-    let shortest = base + Duration::from_millis(10).saturating_mul(facts.workload.rollout.total);
-    let last = last_inspection.unwrap_or_default().max(idle_since);
-    last + (last.since(idle_since) / 8).min(MAX_INSPECTION_INTERVAL).max(shortest)
-}
-
-fn inspect(facts: &Facts, restart: &Restart, now: Time) -> Result<Option<Finding>, Need> {
-    let rollout = facts.workload.rollout;
-    let all_pods = facts.pods_including_terminating()?;
-    let (on_dead_nodes, live): (Vec<_>, Vec<_>) = all_pods.iter().partition(|pod| pod.is_on_dead_node(now));
-    let is_new = |pod: &Pod| {
-        let has_new_template = restart.pods.is_some() || pod.checksum == facts.workload.checksum;
-        has_new_template && !restart.replaces(pod)
-    };
-    let new_pods: Vec<&Pod> = live.iter().copied().filter(|pod| !pod.terminating && is_new(pod)).collect();
-    if let Some(cause) = new_pods.iter().find_map(|pod| pod.failure()) {
-        return Ok(Some(Finding::FailingPod(cause)));
-    }
-
-    // A dead node is the cause only if nothing else could be: the live pods are Ready, none of them is
-    // still shutting down, and the rollout has had time to go on.
-    let Some(explanation) = on_dead_nodes.iter().find_map(|pod| pod.dead_node_message(now)) else {
-        return Ok(None);
-    };
-    let live_pods_are_well = new_pods.iter().all(|pod| pod.ready_since.is_some())
-        && live.iter().all(|pod| pod.deletion_deadline.is_none());
-    let time_to_go_on = INSPECT_AFTER + Duration::from_secs(rollout.min_ready_seconds.into());
-    let has_had_time = restart.over || facts.memory.pace.idle_for(now) >= time_to_go_on;
-    if !live_pods_are_well || !has_had_time {
-        return Ok(None);
-    }
-    let no_old_pod_is_live = live.iter().all(|pod| pod.terminating || is_new(pod));
-    if no_old_pod_is_live && new_pods.len() + on_dead_nodes.len() >= rollout.desired as usize {
-        return Ok(Some(Finding::OnlyDeadNodesLeft(explanation)));
-    }
-    Ok(Some(Finding::BlockedByDeadNode(explanation)))
 }
 
 fn warn_of_dead_nodes(finding: Option<&Finding>, notes: &mut Notes) {
@@ -302,12 +247,30 @@ pub fn pod_in_the_way<'a>(facts: &Facts<'a>, record: &Record, phase: &Phase, now
 /// Keeps in the record what the commands and the next leader cannot tell from the workload's status.
 pub fn store(facts: &Facts, phase: &Phase, record: &mut Record, notes: &mut Notes, now: Time) {
     notes.memory.restart_has_stopped = match phase {
-        Phase::Applying | Phase::Superseded { failure: None } | Phase::Idle | Phase::Succeeded => false,
+        Phase::Applying
+        | Phase::Baking(_)
+        | Phase::Superseded { failure: None }
+        | Phase::Idle
+        | Phase::Succeeded => false,
         Phase::Paused(_) | Phase::Blocked(_) | Phase::Superseded { failure: Some(_) } | Phase::Failed(_) => {
             true
         }
     };
     let Some(restart) = &mut record.restart else { return };
+    notes.memory.outcome = match phase {
+        Phase::Idle | Phase::Succeeded => Outcome::Done,
+        Phase::Failed(_) if restart.was_failing_before() => Outcome::Done,
+        Phase::Failed(_) => Outcome::Failed,
+        // No controller reports on the workload, so nothing would ever end the wait for it.
+        Phase::Applying if facts.workload.rollout.never_observed && facts.workload.progress.is_none() => {
+            Outcome::Done
+        }
+        Phase::Applying
+        | Phase::Baking(_)
+        | Phase::Paused(_)
+        | Phase::Blocked(_)
+        | Phase::Superseded { .. } => Outcome::UnderWay,
+    };
 
     let failure = match phase {
         Phase::Failed(failure) => Some(failure.clone()),
@@ -321,7 +284,7 @@ pub fn store(facts: &Facts, phase: &Phase, record: &mut Record, notes: &mut Note
 
     // Say a pod crashes an hour after a good restart. The status then looks as it did during the restart.
     let looks_unfinished =
-        !restart.is_shown_complete_by(&facts.workload.rollout) && !is_superseded(facts, restart);
+        !restart.is_shown_complete_by(&facts.workload.rollout) && !restart.is_superseded_by(facts.workload);
     let is_over = notes.memory.restart == RestartProgress::Over && restart.failure.is_none();
     if is_over && looks_unfinished && !restart.over {
         let lasting_from = facts.memory.pace.idle_since + BRIEF_WAIT;
@@ -338,9 +301,9 @@ pub fn newly_succeeded(phase: &Phase, record: &Record, notes: &mut Notes, now: T
     let restart = record.restart.as_ref()?;
     match phase {
         Phase::Applying => notes.memory.reports_success = true,
+        Phase::Baking(_) if restart.bake.is_some() => notes.memory.reports_success = true,
         Phase::Idle => notes.memory.reports_success = false,
-        // A canary has not succeeded until its pods have stayed Ready.
-        Phase::Succeeded if notes.memory.reports_success && !canary::is_trying(record) => {
+        Phase::Succeeded if notes.memory.reports_success => {
             notes.memory.reports_success = false;
             return Some(Transition::RestartSucceeded {
                 sources: restarted_sources(record),
@@ -348,6 +311,7 @@ pub fn newly_succeeded(phase: &Phase, record: &Record, notes: &mut Notes, now: T
             });
         }
         Phase::Succeeded
+        | Phase::Baking(_)
         | Phase::Paused(_)
         | Phase::Blocked(_)
         | Phase::Superseded { .. }
@@ -364,11 +328,15 @@ pub fn restarted_sources(record: &Record) -> String {
 
 impl Phase {
     /// The status of a workload that has no change pending.
-    pub fn status(&self, record: &Record) -> Status {
+    pub fn status(&self, facts: &Facts, record: &Record) -> Status {
         let sources = || restarted_sources(record);
+        let restart = record.restart.as_deref();
+        let is_bake_shown = restart.and_then(|restart| restart.bake?.seconds).is_some();
         let (reason, message) = match self {
             Phase::Idle | Phase::Succeeded => return Status::new(Reason::UpToDate, "", None),
             Phase::Applying => (Reason::Restarting, sources()),
+            Phase::Baking(_) if !is_bake_shown => return Status::new(Reason::UpToDate, "", None),
+            Phase::Baking(wait) => (wait.reason(), format!("{}: {wait}", sources())),
             Phase::Paused(pause) => {
                 let (reason, explanation) = explain_pause(*pause);
                 (reason, format!("{}: {explanation}", sources()))
@@ -381,11 +349,25 @@ impl Phase {
                 Reason::RolloutFailed,
                 format!("{}: a later deploy has failed, as {cause}; repair or undo that deploy", sources()),
             ),
-            Phase::Failed(Failure { cause, .. }) => (
+            Phase::Failed(Failure { cause, .. }) if restart.is_some_and(Restart::was_failing_before) => (
                 Reason::RolloutFailed,
-                format!("{}: the restart has failed, as {cause}; correct the source", sources()),
+                format!(
+                    "{}: the restart has not helped, as {cause}; its pods were failing before it too",
+                    sources()
+                ),
             ),
+            Phase::Failed(Failure { cause, .. }) => {
+                let mut restarted_for = restart.into_iter().flat_map(|restart| restart.from.keys());
+                let cure =
+                    restarted_for.find_map(|source| order::cure_for(facts, &facts.workload.id, source));
+                let cure = cure.map(|cure| format!(", or {cure}")).unwrap_or_default();
+                (
+                    Reason::RolloutFailed,
+                    format!("{}: the restart has failed, as {cause}; correct the source{cure}", sources()),
+                )
+            }
         };
-        Status::new(reason, message, record.restart.as_ref().map(|restart| restart.at))
+        let until = if let Phase::Baking(BakeWait::Until(until)) = self { Some(*until) } else { None };
+        Status { until, ..Status::new(reason, message, restart.map(|restart| restart.at)) }
     }
 }

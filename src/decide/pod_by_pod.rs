@@ -5,6 +5,7 @@
 
 use std::{cmp::Reverse, time::Duration};
 
+use super::health::{OBSTACLE_GRACE, POD_NOT_CREATED};
 use crate::{
     model::{Pod, PodReplacement, PodSet, Rollout, Time, show_duration},
     state::{Extra, Progress},
@@ -73,6 +74,12 @@ pub fn next_move(
     let idle = now.since(pods.last_advance().max(progress.since));
     match pods.awaited() {
         Some(Awaited::DeadNode(reason)) => return Move::Blocked(reason),
+        Some(Awaited::Obstacle { reason, .. })
+            if idle >= OBSTACLE_GRACE.min(timeout) || progress.blocked.is_some() =>
+        {
+            return Move::Blocked(reason);
+        }
+        Some(Awaited::Obstacle { what, .. }) => return Move::Wait(what),
         // The time for which the run was blocked does not count.
         Some(Awaited::Event(what)) if idle >= timeout && progress.blocked.is_none() => {
             return Move::Fail(format!("it waited {} for {what}", show_duration(timeout)));
@@ -98,6 +105,11 @@ pub fn next_move(
 enum Awaited {
     Event(String),
     DeadNode(String),
+    /// If `what` does not happen soon, `reason` is the cause, and not the configuration.
+    Obstacle {
+        what: String,
+        reason: String,
+    },
 }
 
 /// A workload's pods, sorted by their part in the run.
@@ -144,15 +156,22 @@ impl<'a> Pods<'a> {
             return Some(self.awaiting(pod, "to be Ready"));
         }
         if self.is_a_pod_missing() {
-            return Some(Awaited::Event("the next pod to be created".into()));
+            return Some(Awaited::Obstacle {
+                what: "the next pod to be created".into(),
+                reason: POD_NOT_CREATED.into(),
+            });
         }
         None
     }
 
     fn awaiting(&self, pod: &Pod, what: &str) -> Awaited {
-        match pod.dead_node_message(self.now) {
-            Some(message) => Awaited::DeadNode(format!("{message}; repair or delete that node")),
-            None => Awaited::Event(format!("pod {} {what}", pod.name)),
+        if let Some(message) = pod.dead_node_message(self.now) {
+            return Awaited::DeadNode(format!("{message}; repair or delete that node"));
+        }
+        let what = format!("pod {} {what}", pod.name);
+        match pod.obstacle() {
+            Some(reason) => Awaited::Obstacle { what, reason },
+            None => Awaited::Event(what),
         }
     }
 

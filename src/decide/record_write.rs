@@ -26,7 +26,8 @@ pub fn set_hold(record: &mut Record, mut status: Status, notes: &mut Notes, now:
         return status;
     }
 
-    let mut is_lasting = status.state().is_stopped();
+    // A wait for an order is recorded at once, since it shows that the order is being kept.
+    let mut is_lasting = status.state().is_stopped() || matches!(status.reason, Reason::After | Reason::Wave);
     if !is_lasting
         && status.reason.is_gate()
         && let Some(since) = status.since
@@ -73,6 +74,10 @@ fn can_wait_for_restart(
         return false;
     }
     if stored.hold != record.hold || stored.canary != record.canary || stored.parked != record.parked {
+        return false;
+    }
+    let bake = |record: &Record| record.restart.as_ref().and_then(|restart| restart.bake);
+    if bake(stored) != bake(record) || stored.unbaked != record.unbaked {
         return false;
     }
     // The commands believe a hold only if it is for the present change.

@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Facts, Plan, RestartAction, RestartProgress, Transition, canary, change::digest_of_drift, gates::Gates,
+    Facts, Memory, Need, Outcome, Plan, RestartAction, RestartProgress, Transition, bake, canary,
+    change::digest_of_drift, gates::Gates, health, order,
 };
 use crate::{
     model::{Digest, PodSet, RestartMethod, Time},
@@ -13,13 +14,46 @@ use crate::{
     },
 };
 
-/// `previous_progress` is how far the restart before this one has come.
-pub fn begin(
-    gates: &Gates,
+/// How a restart is to begin.
+#[derive(Debug)]
+pub struct Start {
     method: RestartMethod,
-    canary_keys: &CanaryKeys,
-    previous_progress: RestartProgress,
-) -> RestartAction {
+    /// The workload is the canary for these keys, if there are any.
+    canary_keys: CanaryKeys,
+    /// See [`Restart::ailing_before`].
+    ailing: u32,
+}
+
+impl Start {
+    pub fn new(gates: &Gates, method: RestartMethod, canary_keys: CanaryKeys) -> Result<Start, Need> {
+        let is_canary = !canary_keys.is_empty() || canary::is_open(gates.record);
+        let mut ailing = ailing_pods(gates, is_canary)?;
+        if is_canary {
+            // A canary whose every failure was excused would pass on any value.
+            ailing = ailing.min(gates.facts.workload.rollout.desired.saturating_sub(1));
+        }
+        Ok(Start { method, canary_keys, ailing })
+    }
+}
+
+fn ailing_pods(gates: &Gates, is_canary: bool) -> Result<u32, Need> {
+    let Gates { facts, change, record, now, .. } = *gates;
+    let rollout = facts.workload.rollout;
+    if gates.follows_failure() {
+        // Its pods are failing on the last change, and it is the present one that has to mend that.
+        return Ok(record.restart.as_ref().map_or(0, |previous| previous.ailing_before));
+    }
+    // An ordinary restart of a healthy workload reads no pods.
+    let may_be_ailing = !rollout.is_complete() || health::lately_lost_a_pod(facts, now);
+    let is_judged_closely = is_canary || bake::is_requested(facts) || facts.is_followed();
+    if rollout.never_observed || rollout.desired == 0 || !(may_be_ailing || is_judged_closely) {
+        return Ok(0);
+    }
+    health::count_ailing(facts, change, now)
+}
+
+/// `memory` says how far the restart before this one has come.
+pub fn begin(gates: &Gates, start: &Start, memory: &Memory) -> RestartAction {
     let Gates { facts, change, record: before, now, .. } = *gates;
     let workload = facts.workload;
 
@@ -27,7 +61,7 @@ pub fn begin(
     let mut record = before.clone();
     change.land(facts, &mut record);
     record.hold = None;
-    record.canary = canary::on_new_values(facts, before.canary.as_ref(), canary_keys);
+    record.canary = canary::on_new_values(facts, before.canary.as_ref(), &start.canary_keys);
     record.unknown.forget_within("restart");
 
     // A restart is identified by its time, which has to be later than the last, whatever the clock of
@@ -38,9 +72,16 @@ pub fn begin(
     };
     let old_pods = before.pending.as_ref().and_then(|pending| pending.old_pods.as_ref());
     let pods = old_pods.map_or_else(|| PodSet::of([]), |old_pods| old_pods.pods.clone());
-    let planned = Plan::new(workload, method, &token(facts, &record), pods, at).state(workload, now);
+    let planned = Plan::new(workload, start.method, &token(facts, &record), pods, at).state(workload, now);
 
-    let (from, first_edit) = values_of_old_pods(gates, previous_progress);
+    let (from, first_edit) = values_of_old_pods(gates, memory.restart);
+    // The new restart's bake has to stand in for one that it cuts short, or that has failed.
+    if let Some(previous) = &before.restart
+        && (memory.outcome == Outcome::Failed || (memory.outcome == Outcome::UnderWay && facts.is_followed()))
+    {
+        order::add_unbaked(&mut record, previous.from.keys());
+    }
+    record.unbaked.retain(|source| !from.contains_key(source));
     let repair = gates.follows_failure();
     record.restart = Some(Arc::new(Restart {
         at,
@@ -58,6 +99,9 @@ pub fn begin(
         pod_spec: Some(workload.pod_spec),
         replicas: Some(workload.rollout.desired),
         over: false,
+        ailing_before: start.ailing,
+        rejected: false,
+        bake: bake::for_new_restart(facts, before, at),
     }));
 
     let role = if record.canary.is_some() { ", as the canary" } else { "" };

@@ -12,6 +12,17 @@ pub enum Role {
     Observer,
 }
 
+impl Role {
+    /// How far the time that a decision is given lies ahead of the reads that it rests on. A command
+    /// decides as if a moment had passed, so that no debounce is left to wait for.
+    pub const fn lead(self) -> Duration {
+        match self {
+            Role::Operator => Duration::ZERO,
+            Role::Observer => Duration::from_secs(3),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub role: Role,

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::{
-    Action, DrainFacts, Facts, Need, RolloutRequest, ScheduleDecision,
+    Action, DrainFacts, Facts, Need, RolloutRequest, ScheduleDecision, Urgency,
     decision::Notes,
     drain::{DrainedPod, MAX_SURGE_AGE, PodMove, SurgeProgress, blocking_budget, plan_pod_move},
     lifecycle::Assessment,
@@ -129,7 +129,9 @@ pub fn next_action(
 ) -> Option<Action> {
     let (DrainState::Blocked(pods), Some(drain)) = (state, facts.drain) else { return None };
     if let Some(status) = &assessment.status {
-        if status.state().is_stopped() || status.reason == Reason::Canary {
+        if status.state().is_stopped()
+            || matches!(status.reason, Reason::Canary | Reason::After | Reason::Wave)
+        {
             warn_cannot_surge(pods, &status.message, notes);
             return None;
         }
@@ -144,7 +146,8 @@ pub fn next_action(
         change: Digest::of(&uids),
         since: drain.since,
         shared_keys: CanaryKeys::default(),
-        urgent: false,
+        sources: Vec::new(),
+        urgency: Urgency::Ordinary,
         canary_rank: None,
     });
     match facts.operator.scheduler?.answer(&facts.workload.id, request)? {

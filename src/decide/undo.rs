@@ -8,7 +8,7 @@
 
 use std::sync::Arc;
 
-use super::{Facts, Need, RestartProgress, decision::Notes};
+use super::{Facts, Need, Outcome, RestartProgress, decision::Notes, order};
 use crate::{
     model::{Pod, PodSet},
     state::{
@@ -48,8 +48,12 @@ pub fn account_for_undo(facts: &Facts, mut record: Record, notes: &mut Notes) ->
     }
 
     let old_values = std::mem::take(&mut restart.from);
+    restart.rejected = restart.failure.is_some();
     if survivors.is_empty() {
-        // An undo restores no value. Every pod that it starts reads the current ones.
+        // An undo restores no value. Every pod that it starts reads the current ones, and has yet to bake.
+        if facts.memory.outcome != Outcome::Done {
+            order::add_unbaked(&mut record, old_values.keys());
+        }
         return Ok(record);
     }
 

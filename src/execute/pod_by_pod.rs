@@ -34,7 +34,12 @@ impl Run<'_> {
                 }
                 return Ok(Step::Waiting(what));
             }
-            Move::Blocked(reason) => return self.block(progress, reason).await,
+            Move::Blocked(mut reason) => {
+                if let Some(cause) = &self.workload.creation_error {
+                    reason = format!("its next pod cannot be created ({cause})");
+                }
+                return self.block(progress, reason).await;
+            }
             Move::Evict { pod, idle } => return self.evict_old_pod(progress, advanced, &pod, idle).await,
             Move::AddReplica => return self.add_replica(advanced).await,
             Move::RemoveReplica(before) => {

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Index, WorkloadEntry, source_cache::Availability, tracking::TrackedKeys};
+use super::{Index, source_cache::Availability, tracking::TrackedKeys};
 use crate::{
-    decide::{Activity, Facts, Fetched, OperatorFacts, Readers, RestartProgress, Rules, Source},
+    decide::{Facts, Fetched, OperatorFacts, Rules, Source},
     model::{Policy, SourceRef, Time, WorkloadId},
-    state::{SourceEntry, Stored},
 };
 
 impl Index {
@@ -96,53 +95,5 @@ impl Index {
             }
         }
         missing
-    }
-
-    /// What the workload means for the others, whether or not it can be decided on just now.
-    pub fn activity(&self, id: &WorkloadId) -> Activity {
-        let Some(entry) = self.entry(id) else { return Activity::default() };
-        let is_surging = self.wants_nodes && entry.memory.surging && !entry.workload.rollout.is_replaced();
-        if !entry.is_tracked {
-            return Activity { rolling: is_surging, ..Activity::default() };
-        }
-        let canary = match &entry.workload.record {
-            Stored::NotUnderstood(stored) => stored.canary.clone(),
-            _ => entry.memory.record.as_ref().and_then(|record| record.canary.clone()),
-        };
-        let unchecked = entry.memory.record.is_some() && entry.memory.last_status.is_none();
-        Activity { rolling: is_surging || is_restarting(entry), canary, unchecked }
-    }
-}
-
-/// Whether freshen's last restart is under way and getting somewhere.
-fn is_restarting(entry: &WorkloadEntry) -> bool {
-    let WorkloadEntry { workload, memory, .. } = entry;
-    let rollout = workload.rollout;
-    let Some(restart) = memory.record.as_ref().and_then(|record| record.restart.as_ref()) else {
-        return false;
-    };
-
-    let has_ended = memory.restart == RestartProgress::Over || restart.over || rollout.is_complete();
-    let is_blocked = workload.progress.as_ref().is_some_and(|progress| progress.blocked.is_some());
-    let has_stopped =
-        memory.restart_has_stopped || restart.failure.is_some() || rollout.pause.is_some() || is_blocked;
-    // No decision is made on a workload in these states, so nothing would ever give its slot back.
-    let is_undecidable = rollout.never_observed || matches!(workload.record, Stored::NotUnderstood(_));
-    !has_ended && !has_stopped && !is_undecidable
-}
-
-impl Readers for Index {
-    fn entries<'a>(
-        &'a self,
-        namespace: &'a str,
-        source: &'a SourceRef,
-    ) -> Box<dyn Iterator<Item = &'a SourceEntry> + 'a> {
-        let readers =
-            self.caches.get(&source.resolve(namespace)).into_iter().flat_map(|cache| &cache.readers);
-        let neighbours = readers.filter(move |reader| reader.namespace == namespace);
-        Box::new(
-            neighbours
-                .filter_map(move |reader| self.entry(reader)?.memory.record.as_ref()?.sources.get(source)),
-        )
     }
 }

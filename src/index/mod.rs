@@ -9,11 +9,13 @@
 //! caches      the recent digests of each tracked source       <-+  and the workloads that read it
 //! ```
 
+mod activity;
 mod catalog;
 mod csi;
 mod drains;
 mod facts;
 mod lists;
+mod orders;
 mod reads;
 mod source_cache;
 mod source_read;
@@ -31,6 +33,7 @@ use catalog::Catalog;
 use csi::CsiVersions;
 pub use csi::Mount;
 use drains::Drains;
+use orders::Orders;
 use source_cache::SourceCache;
 pub use source_read::{Read, ReadError, SourceRead};
 use workload_entry::WorkloadEntry;
@@ -63,6 +66,7 @@ pub struct Index {
     argo_rollouts: BTreeMap<WorkloadId, Arc<Workload>>,
     /// The workloads that watch a source in another namespace.
     cross_namespace_readers: BTreeSet<WorkloadId>,
+    orders: Orders,
     csi: CsiVersions,
     drains: Drains,
     /// Whether any workload surges on drain, so that nodes have to be watched.
@@ -114,7 +118,7 @@ impl Index {
     }
 
     pub fn has_dirty(&self) -> bool {
-        !self.dirty.is_empty()
+        !self.dirty.is_empty() || self.orders.has_changes()
     }
 
     pub fn mark_dirty(&mut self, id: &WorkloadId) {
@@ -127,6 +131,7 @@ impl Index {
 
     /// The workloads whose facts have changed since the last call, including those that were deleted.
     pub fn take_dirty(&mut self) -> BTreeSet<WorkloadId> {
+        self.mark_changed_orders_dirty();
         std::mem::take(&mut self.dirty)
     }
 

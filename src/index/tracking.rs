@@ -44,7 +44,7 @@ impl TrackedKeys {
         self.is_read() || *self == TrackedKeys::Ignored
     }
 
-    fn is_read(&self) -> bool {
+    pub fn is_read(&self) -> bool {
         matches!(self, TrackedKeys::Filter(_) | TrackedKeys::WithSidecars(_))
     }
 }
@@ -104,6 +104,7 @@ impl Index {
                 ..Policy::default()
             },
         };
+        self.orders.update(id, policy.opt_in.is_some() && policy.order.is_set());
         if self.last_policy.as_deref() != Some(&policy) {
             self.last_policy = Some(Arc::new(policy));
         }

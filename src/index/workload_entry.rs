@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::{SeenVia, tracking::TrackedSource};
 use crate::{
-    decide::{Memory, ObservedRollout, Pace, RestartProgress, StartedBy},
+    decide::{Memory, ObservedRollout, Outcome, Pace, RestartProgress, StartedBy},
     model::{Digest, PauseReason, Policy, ResourceVersion, Time, Warning, WarningReason, join_truncated},
-    state::{Progress, Record, Stored, Workload},
+    state::{BakeStart, Progress, Record, Stored, Workload},
 };
 
 const MAX_EARLIER_TEMPLATES: usize = 10;
@@ -127,6 +127,7 @@ impl WorkloadEntry {
         // The template does not have this restart's checksum, so its old pods may well be running.
         if record.checksum().is_some() && record.checksum() != self.workload.checksum.as_deref() {
             memory.restart = RestartProgress::Replacing;
+            memory.outcome = Outcome::UnderWay;
         }
         memory.record = Some(record);
         memory.burst = None;
@@ -147,6 +148,10 @@ impl WorkloadEntry {
             if seen_via == SeenVia::Watch {
                 self.memory.tracked_at.get_or_insert(new.version);
             }
+        }
+        if !is_restart && has_lost_a_pod(&old, &new) {
+            self.memory.dipped_at = Some(now);
+            self.memory.has_unread_dip = true;
         }
         let warning = self.observe_rollback(&old, &new);
         self.workload = Arc::new(new);
@@ -248,6 +253,9 @@ impl WorkloadEntry {
             return;
         }
         if restart.is_shown_complete_by(&workload.rollout) {
+            if matches!(memory.restart, RestartProgress::Replacing | RestartProgress::Starting) {
+                memory.bake_start = Some(BakeStart::of(&workload.rollout, now));
+            }
             memory.restart = RestartProgress::Over;
         } else if workload.rollout.is_replaced() && memory.restart == RestartProgress::Replacing {
             memory.restart = RestartProgress::Starting;
@@ -281,6 +289,18 @@ fn observed_rollout(
     now: Time,
 ) -> ObservedRollout {
     ObservedRollout { started_by, earliest, latest: workload.version, seen_at: now, completed: None }
+}
+
+/// Whether a pod has stopped being available, other than by a rollout or a scale-down.
+fn has_lost_a_pod(old: &Workload, new: &Workload) -> bool {
+    let (before, after) = (old.rollout, new.rollout);
+    if old.template != new.template || before.total > before.updated || before.finished == Some(false) {
+        return false;
+    }
+    let has_fewer = after.available < before.available && after.available < after.desired;
+    let is_no_longer_done =
+        before.finished == Some(true) && after.finished == Some(false) && after.desired == before.desired;
+    has_fewer || is_no_longer_done
 }
 
 fn bears_on_policy(old: &Workload, new: &Workload) -> bool {

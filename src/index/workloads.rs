@@ -53,6 +53,7 @@ impl Index {
         }
         self.set_tracked_sources(id, Vec::new());
         self.cross_namespace_readers.remove(id);
+        self.orders.update(id, false);
         if let Some(entries) = self.workloads.get_mut(&id.namespace) {
             entries.remove(id);
             if entries.is_empty() {
@@ -93,7 +94,7 @@ impl Index {
     }
 
     /// The workload that `id` names in its `workloadRef`, if it is an Argo Rollout with one.
-    fn template_holder_of(&self, id: &WorkloadId) -> Option<WorkloadId> {
+    pub(super) fn template_holder_of(&self, id: &WorkloadId) -> Option<WorkloadId> {
         let (holder, _) = self.workload(id)?.workload_ref.as_deref()?;
         Some(holder.clone())
     }

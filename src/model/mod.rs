@@ -9,6 +9,7 @@ mod object;
 mod order;
 mod pattern;
 mod pod;
+mod pod_health;
 mod policy;
 mod references;
 mod rollout;

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{
     Digest, MovedFrom, Object, References, ResourceVersion, Time, dialect,
     object::{items, text},
+    pod_health::PodHealth,
     rollout::revision_digest,
     workload::marks,
 };
@@ -51,6 +52,7 @@ pub struct Pod {
     /// False until a kubelet has reported on the pod, and again once the node controller has marked
     /// the pod as not Ready because its node stopped answering.
     pub kubelet_answers: bool,
+    pub health: PodHealth,
 }
 
 impl Pod {
@@ -61,19 +63,22 @@ impl Pod {
         let claim_name =
             |volume: &Value| volume["persistentVolumeClaim"]["claimName"].as_str().map(str::to_owned);
         let has_finished = matches!(text(&status["phase"]), "Succeeded" | "Failed");
+        let created = metadata.creation_timestamp.unwrap_or_default();
+        let scheduled = true_since(object.condition("PodScheduled"));
+        let ready_since = true_since(object.condition("Ready"));
         Pod {
             name: metadata.name.clone(),
             uid: metadata.uid.clone(),
             version: metadata.version,
-            created: metadata.creation_timestamp.unwrap_or_default(),
-            scheduled: true_since(object.condition("PodScheduled")),
+            created,
+            scheduled,
             terminating: metadata.deletion_timestamp.is_some() || has_finished,
             deletion_deadline: metadata.deletion_timestamp,
             // The kubelet confirms a deletion by repeating it with a grace period of 0.
             stopped: has_finished || metadata.deletion_grace_period_seconds == Some(0),
             node: spec["nodeName"].as_str().map(str::to_owned),
             checksum: marks::read_checksum(&metadata.annotations, &metadata.labels),
-            ready_since: true_since(object.condition("Ready")),
+            ready_since,
             failing: container_statuses().find_map(configuration_fault),
             stranded: dialect::is_stranded(spec),
             labels: metadata.labels.clone(),
@@ -83,6 +88,7 @@ impl Pod {
             starts: container_statuses().filter_map(last_start).collect(),
             references: References::of(spec),
             kubelet_answers: kubelet_answers(object),
+            health: PodHealth::of(object, scheduled.unwrap_or_default().max(created), ready_since),
         }
     }
 
@@ -105,6 +111,11 @@ impl Pod {
     /// Says how the pod is failing, if its configuration can be the cause.
     pub fn failure(&self) -> Option<String> {
         self.failing.map(|reason| format!("pod {} is in {reason}", self.name))
+    }
+
+    /// Says why the pod cannot run, if no configuration can be the cause.
+    pub fn obstacle(&self) -> Option<String> {
+        Some(format!("pod {} {}", self.name, self.health.obstacle.as_ref()?))
     }
 
     /// Whether the pod's node has stopped answering. This is inferred from the pod, since freshen may

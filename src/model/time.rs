@@ -1,6 +1,10 @@
 //! Instants and durations. Arithmetic saturates, because times also come from annotations.
 
-use std::{fmt, ops::Add, time::Duration};
+use std::{
+    fmt,
+    ops::{Add, Sub},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -25,6 +29,15 @@ impl Add<Duration> for Time {
     fn add(self, duration: Duration) -> Time {
         let millis = i64::try_from(duration.as_millis()).unwrap_or(i64::MAX);
         Time(self.0.saturating_add(millis)).min(Timestamp::MAX.into())
+    }
+}
+
+impl Sub<Duration> for Time {
+    type Output = Time;
+
+    fn sub(self, duration: Duration) -> Time {
+        let millis = i64::try_from(duration.as_millis()).unwrap_or(i64::MAX);
+        Time(self.0.saturating_sub(millis)).max(Timestamp::MIN.into())
     }
 }
 

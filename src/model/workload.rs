@@ -13,6 +13,7 @@ use super::{
     annotation, dialect, helm,
     kinds::{self, KindClass},
     object::{text, text_map},
+    pod_health::creation_error,
     small_map::tight,
 };
 
@@ -86,6 +87,8 @@ pub struct WorkloadObject {
     /// Argo Rollout: the state of its own rollout.
     pub template_holder: Option<Box<Rollout>>,
     pub rollout: Rollout,
+    /// Why the controller cannot create a pod, as when a quota is used up.
+    pub creation_error: Option<Box<str>>,
 }
 
 impl WorkloadObject {
@@ -136,6 +139,7 @@ impl WorkloadObject {
             argo_rollout: None,
             template_holder: None,
             rollout: (kind.rollout)(object),
+            creation_error: creation_error(object),
         }
     }
 
@@ -190,6 +194,7 @@ impl WorkloadObject {
         }
 
         joined.rollout = argo_rollout.rollout;
+        joined.creation_error.clone_from(&argo_rollout.creation_error);
         let observed_generation = argo_rollout.workload_ref.as_deref().map(|(_, generation)| *generation);
         if observed_generation < Some(self.generation) {
             // Argo's status is about an earlier template.

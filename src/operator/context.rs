@@ -16,10 +16,14 @@ use super::{
     sinks::{metrics::Metrics, publisher::Publisher, report::Report},
     state::{Mode, State},
 };
-use crate::{cluster::Cluster, decide::Rules};
+use crate::{
+    cluster::{Cluster, Prometheus},
+    decide::Rules,
+};
 
 pub struct Context {
     pub cluster: Cluster,
+    pub prometheus: Option<Prometheus>,
     pub rules: Rules,
     pub metrics: Rc<Metrics>,
     pub etcd_layout: EtcdLayout,
@@ -36,6 +40,7 @@ pub struct Context {
 impl Context {
     pub fn new(
         cluster: Cluster,
+        prometheus: Option<Prometheus>,
         rules: Rules,
         state: State,
         metrics: Rc<Metrics>,
@@ -44,6 +49,7 @@ impl Context {
     ) -> Context {
         Context {
             cluster,
+            prometheus,
             rules,
             metrics,
             etcd_layout: EtcdLayout::default(),

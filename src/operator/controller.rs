@@ -94,17 +94,25 @@ fn take_dirty(context: &Context, queue: &mut Queue) -> BTreeSet<WorkloadId> {
     let now = context.cluster.now();
     let nothing_fetched = Fetched::default();
     let mut due = BTreeSet::new();
-    for id in state.index.take_dirty() {
+    let mut dirty = BTreeSet::new();
+    // Reading one workload's annotations can make others dirty, and the scheduler has to know of them all.
+    while state.index.has_dirty() {
+        for id in state.index.take_dirty() {
+            // A follower tracks too, so that it has read every source when it takes over.
+            state.track(&id, &context.rules, now);
+            dirty.insert(id);
+        }
+    }
+    for id in dirty {
         if state.index.workload(&id).is_none() {
             state.forget_deleted(&id);
             queue.remove(id);
             continue;
         }
-        // A follower tracks too, so that it has read every source when it takes over.
-        if !state.track(&id, &context.rules, now) || state.mode == Mode::Follower {
+        if !state.has_listed_all_for(&id) || state.mode == Mode::Follower {
             continue;
         }
-        state.refresh_activity(&id);
+        state.refresh_activity(&id, &context.rules);
         // Without facts, a source is being read. The end of that read marks the workload dirty again.
         if state.facts(&id, &context.rules, &nothing_fetched, now).is_none_or(|facts| is_irrelevant(&facts)) {
             continue;

@@ -7,7 +7,7 @@ use tokio::{sync::Mutex, time::Instant};
 use super::Context;
 use crate::{
     cluster::Error,
-    decide::{Fetched, Need, PastPods},
+    decide::{AlertQuery, Fetched, Need, PastPods},
     index::SeenVia,
     model::Kind,
     state::Workload,
@@ -36,6 +36,7 @@ pub async fn satisfy(
         Need::DrainConstraints => {
             fetched.drain_constraints = Some(cluster.drain_constraints(&id.namespace).await?)
         }
+        Need::Alerts(query) => fetched.alerts = Some(new_alerts(context, workload, query).await),
         Need::CopiedRecord => {
             let record = cluster.copied_record(workload).await?;
             context.update(|state| {
@@ -50,6 +51,16 @@ pub async fn satisfy(
         }
     }
     Ok(())
+}
+
+async fn new_alerts(
+    context: &Context,
+    workload: &Workload,
+    query: AlertQuery,
+) -> Result<Vec<String>, String> {
+    let prometheus = context.prometheus.as_ref().ok_or("there is no --prometheus-url")?;
+    let now = context.cluster.now();
+    prometheus.new_alerts(&workload.id.namespace, now.since(query.from), now.since(query.before)).await
 }
 
 /// Reads a workload whose latest version the watch has not delivered.

@@ -41,7 +41,11 @@ use tokio::{
 };
 pub use watches::{Namespaces, WatchScope};
 
-use crate::{cluster::Cluster, decide::Rules, model::Scope};
+use crate::{
+    cluster::{Cluster, Prometheus},
+    decide::Rules,
+    model::Scope,
+};
 
 /// After SIGTERM, the writes under way get this long. Then their Events and the Lease get as long again.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
@@ -55,6 +59,7 @@ pub struct Options {
     pub lease: Option<String>,
     pub listen: SocketAddr,
     pub webhook: Option<Webhook>,
+    pub prometheus: Option<Prometheus>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -100,7 +105,15 @@ async fn run_until(
         (mode, Publisher::new(Rc::clone(&metrics), cluster.clone(), instance, options.webhook))
     };
     let state = State::new(options.scope, options.watch_scope, &options.rules, mode);
-    let context = Context::new(cluster, options.rules, state, metrics, publisher, election.is_some());
+    let context = Context::new(
+        cluster,
+        options.prometheus,
+        options.rules,
+        state,
+        metrics,
+        publisher,
+        election.is_some(),
+    );
 
     {
         let mut controller = pin!(controller::run(&context));

@@ -74,7 +74,7 @@ async fn reconcile_in_span(context: &Context, id: &WorkloadId) -> Result<Requeue
         if decision.left_draining_nodes {
             state.index.forget_drained_pods(&workload);
         }
-        state.refresh_activity(id);
+        state.refresh_activity(id, &context.rules);
         // The workload has been heard, so the scheduler need not wait for the action.
         state.scheduler.expect(id, debounce_ends);
         state.scheduler.set_request(id, request, context.cluster.now());

@@ -69,7 +69,7 @@ pub fn error_policy(context: &Context, id: &WorkloadId, error: &ReconcileError) 
                 let since = memory.last_status.and_then(|last| last.since).or(Some(now));
                 memory.last_status = Some(LastStatus { reason: Reason::WriteFailed, since, decided_at: now });
             }
-            state.refresh_activity(id);
+            state.refresh_activity(id, &context.rules);
         }
         let workload = state.index.workload(id).filter(|_| is_report_due);
         (retry_at, workload.map(|workload| report_of(workload, error)))

@@ -41,7 +41,7 @@ impl State {
             mode,
             is_stopping: false,
             index: Index::new(Some(scope)),
-            scheduler: Scheduler::new(rules.max_concurrent),
+            scheduler: Scheduler::new(rules),
             watches: Watches::new(watch_scope),
             stop_switch: None,
             reconcile_states: BTreeMap::new(),
@@ -51,7 +51,7 @@ impl State {
     /// Another leader may have acted meanwhile, so every workload is decided on afresh.
     pub fn set_mode(&mut self, mode: Mode, rules: &Rules) {
         self.mode = mode;
-        self.scheduler = Scheduler::new(rules.max_concurrent);
+        self.scheduler = Scheduler::new(rules);
         for memory in self.index.memories_mut() {
             memory.last_status = None;
             memory.reports_success = false;
@@ -63,19 +63,22 @@ impl State {
     /// starts again from the records, as a new leader does.
     pub fn start_over(&mut self, rules: &Rules) {
         self.index.clear();
-        self.scheduler = Scheduler::new(rules.max_concurrent);
+        self.scheduler = Scheduler::new(rules);
         self.reconcile_states.clear();
         self.watches.restart_all();
     }
 
     /// Links the workload to its sources. Returns whether all lists that it depends on are complete.
     pub fn track(&mut self, id: &WorkloadId, rules: &Rules, now: Time) -> bool {
-        let is_listed =
-            self.index.workload(id).is_some_and(|workload| self.watches.have_listed_all_for(workload));
+        let is_listed = self.has_listed_all_for(id);
         if is_listed {
             self.index.track(id, rules, now);
         }
         is_listed
+    }
+
+    pub fn has_listed_all_for(&self, id: &WorkloadId) -> bool {
+        self.index.workload(id).is_some_and(|workload| self.watches.have_listed_all_for(workload))
     }
 
     pub fn facts<'a>(
@@ -99,9 +102,10 @@ impl State {
     }
 
     /// Tells the scheduler what the workload now means for the others.
-    pub fn refresh_activity(&mut self, id: &WorkloadId) {
+    pub fn refresh_activity(&mut self, id: &WorkloadId, rules: &Rules) {
         // In a dry run no restart begins, so none may be waited for.
-        let activity = if self.mode == Mode::Leader { self.index.activity(id) } else { Activity::default() };
+        let activity =
+            if self.mode == Mode::Leader { self.index.activity(id, rules) } else { Activity::default() };
         self.scheduler.set_activity(id, activity);
     }
 

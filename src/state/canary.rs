@@ -70,6 +70,14 @@ impl CanaryKeys {
         self.0.insert(source.clone(), KeyDigests(digests));
     }
 
+    /// Whether `tried` is the digest of the value that `key` has in `data`.
+    pub fn is_current(key: &str, tried: Digest, data: Option<&Data>) -> bool {
+        if key == CanaryKeys::WHOLE {
+            return tried == CanaryKeys::whole_value(data);
+        }
+        tried == data.and_then(|data| data.digests.get(key)).copied().unwrap_or_default()
+    }
+
     fn whole_value(data: Option<&Data>) -> Digest {
         data.map(|data| data.digests.clone()).unwrap_or_default().sum(&KeyFilter::ALL)
     }

@@ -4,6 +4,7 @@
 //! one writes. So both stay at `v: 1`, only optional fields are added, and no enumeration but `reason`
 //! gets a new value. `docs/architecture.md` describes the fields, and `tests/golden` pins them.
 
+mod bake;
 mod canary;
 mod progress;
 pub mod record;
@@ -14,6 +15,7 @@ mod unknown;
 mod values;
 mod workload;
 
+pub use bake::{Bake, BakeStart};
 pub use canary::{CanaryKeys, CanaryStage, CanaryState};
 pub use progress::{Author, Extra, Progress, Task};
 pub use record::Record;

@@ -5,9 +5,9 @@ use std::{sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 
 pub use super::Stored;
-use super::{CanaryState, FORMAT, SourceEntries, SourceEntry, Values, unknown::UnknownFields};
+use super::{Bake, CanaryState, FORMAT, SourceEntries, SourceEntry, Values, unknown::UnknownFields};
 use crate::model::{
-    Digest, Pod, PodSet, ResourceVersion, Rollout, Scope, SourceRef, Status, Time, small_map,
+    Digest, Pod, PodSet, ResourceVersion, Rollout, Scope, SourceRef, Status, Time, WorkloadObject, small_map,
 };
 
 /// Past this many bytes of digests, the largest sources are recorded as one sum each.
@@ -49,6 +49,13 @@ pub struct Record {
     /// Present if the workload is, or last was, the canary for a change.
     #[serde(rename = "trial", default, skip_serializing_if = "Option::is_none")]
     pub canary: Option<CanaryState>,
+    /// Sources whose change the pods have, though not by the last restart, and have not yet baked on.
+    /// The workloads that follow this one wait for that.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unbaked: Vec<SourceRef>,
+    /// The sources that the operator's `--shared-sources` names, for the commands.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shared: Vec<SourceRef>,
     #[serde(skip)]
     pub unknown: UnknownFields,
 }
@@ -149,9 +156,32 @@ pub struct Restart {
     /// workload's status stops showing it, as when a pod is lost later.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub over: bool,
+    /// How many pods were crashing or flapping before the restart. As many may do so after it.
+    #[serde(rename = "ailing", default, skip_serializing_if = "is_zero")]
+    pub ailing_before: u32,
+    /// The restart had failed when someone undid it, so it goes on counting towards `--max-failures`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rejected: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bake: Option<Bake>,
 }
 
 impl Restart {
+    /// Whether the record itself says that the restart's rollout has ended.
+    pub fn has_ended(&self) -> bool {
+        self.over || self.bake.is_some_and(|bake| bake.start.is_some())
+    }
+
+    /// Whether someone has deployed another pod spec since.
+    pub fn is_superseded_by(&self, workload: &WorkloadObject) -> bool {
+        self.pod_spec.is_some_and(|restarted| restarted != workload.pod_spec)
+    }
+
+    /// Whether every pod was failing before the restart, so that its failure says nothing about the change.
+    pub fn was_failing_before(&self) -> bool {
+        self.ailing_before > 0 && Some(self.ailing_before) >= self.replicas
+    }
+
     /// Whether the restart is meant to replace `pod`.
     pub fn replaces(&self, pod: &Pod) -> bool {
         match &self.pods {
@@ -203,6 +233,8 @@ impl Record {
         if let Some(pending) = &mut record.pending {
             pending.sources.truncate(MAX_PARKED);
         }
+        record.unbaked.truncate(MAX_PARKED);
+        record.shared.truncate(MAX_PARKED);
         self.unknown.encode_with(&record.with_format())
     }
 

@@ -153,10 +153,11 @@ fn with_recorded_hold(
         && is_same_change
         && !(is_approved && hold.reason.yields_to_approval())
     {
-        if hold.reason == status.reason {
+        // Only the operator's message for a failure can name the cure that the other readers suggest.
+        if hold.reason == status.reason && hold.reason != Reason::RolloutFailed {
             return status;
         }
-        if knows_better(hold.reason, status.reason) {
+        if hold.reason == status.reason || knows_better(hold.reason, status.reason) {
             return hold.clone();
         }
     }
@@ -178,7 +179,9 @@ fn knows_better(recorded: Reason, own: Reason) -> bool {
         Reason::Queued | Reason::Finishing | Reason::Window | Reason::Notify => {
             recorded.is_gate() || recorded == Reason::WriteFailed
         }
-        Reason::Restarting | Reason::Deploying => matches!(recorded, Reason::RolloutFailed | Reason::Blocked),
+        Reason::Restarting | Reason::Baking | Reason::Deploying => {
+            matches!(recorded, Reason::RolloutFailed | Reason::Blocked)
+        }
         _ => false,
     }
 }

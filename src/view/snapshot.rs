@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, Collection, Error, allowed},
-    decide::{Fetched, Need, OperatorFacts, PastPods, Rules, decide},
+    decide::{Fetched, Need, OperatorFacts, PastPods, Role, Rules, decide},
     index::{Index, SeenVia},
     model::{
         Kind, Metadata, Object, Pod, ResourceVersion, SourceBody, SourceId, SourceKind, SourceRef, Time,
@@ -21,8 +21,7 @@ use crate::{
     state::{Record, Workload},
 };
 
-/// Decisions are made as if this long had passed since the reads, so that no debounce is left to wait for.
-const DECISION_DELAY: Duration = Duration::from_secs(3);
+const DECISION_DELAY: Duration = Role::Observer.lead();
 /// The version of a source that `freshen plan` only supposes to exist.
 pub const SUPPOSED: ResourceVersion = ResourceVersion(u64::MAX);
 
@@ -140,6 +139,7 @@ impl<'a> ClusterSnapshot<'a> {
                 Need::SharesEtcd => fetched.shares_etcd = Some(self.shares_etcd(&workload).await?),
                 // Only the operator's surge asks for these, and a snapshot knows of no draining node.
                 Need::DrainConstraints => fetched.drain_constraints = Some(Default::default()),
+                Need::Alerts(_) => fetched.alerts = Some(Err("only the operator asks it".into())),
                 Need::Pods | Need::PodsAsOf(_) | Need::CopiedRecord => requests.push((workload, need)),
             }
         }

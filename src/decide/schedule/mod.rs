@@ -1,160 +1,82 @@
-//! The gates that span workloads: the canary, and the limit on rollouts at a time.
+//! The gates that span workloads: halts, the order, the canary, and the limit on rollouts at a time.
 //!
 //! kube-runtime's queue orders reconciles, not rollouts, and knows nothing of one object waiting for
 //! another. So a workload whose own gates are open files a [`RolloutRequest`] here. The scheduler answers
 //! it and names the workloads whose answer has changed, which are then reconciled again.
 //!
 //! Everything that the scheduler goes by comes from the workloads' records and statuses, so a new leader
-//! reaches the same answers. It does no I/O.
+//! reaches the same answers. It does no I/O. [`waits`] has its rules.
 
-mod canaries;
+mod entry;
+mod groups;
+mod links;
+mod request;
 mod slots;
 #[cfg(test)]
 mod tests;
+mod waits;
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
-use canaries::Canaries;
+use entry::{Entry, Request};
+use groups::Groups;
+use links::Links;
+pub use request::{
+    Activity, CanaryRank, CanaryRun, ChangedSource, Condition, Failed, GroupId, OldCopies, Reading,
+    RolloutRequest, ScheduleDecision, Stage, TriedKey, Urgency, Wait,
+};
 use slots::{Priority, Slots};
 
+use super::Rules;
 use crate::{
-    model::{Digest, RolloutStrategy, SourceRef, Time, WorkloadId},
-    state::{CanaryKeys, CanaryStage, CanaryState},
+    model::{Time, WorkloadId},
+    state::{CanaryKeys, CanaryStage},
 };
 
 /// A request waits at most this long for the reconciles that were due before it, as their reads may hang.
 const MAX_WAIT_FOR_OTHER_READERS: Duration = Duration::from_secs(1);
 
-/// A restart that is due, and that the workload's own gates have let through.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RolloutRequest {
-    pub change: Digest,
-    pub since: Time,
-    /// The changed keys that call for a canary.
-    pub shared_keys: CanaryKeys,
-    /// The change is approved or a repair. It waits for no canary, and gets the next slot.
-    pub urgent: bool,
-    /// `None` if the workload is not fit to be a canary.
-    pub canary_rank: Option<CanaryRank>,
-}
-
-/// The lowest rank is the best canary: the gentlest strategy, and of those the fewest replicas.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct CanaryRank {
-    pub strategy: RolloutStrategy,
-    pub replicas: u32,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ScheduleDecision {
-    /// The workload has a slot. It is the canary for these keys, if there are any.
-    Go(CanaryKeys),
-    Wait(Wait),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Wait {
-    Slot,
-    /// This canary is trying the change.
-    Canary(WorkloadId),
-    /// This canary failed on earlier values, and has to succeed on the new ones.
-    CanaryRetry(WorkloadId),
-    Halted {
-        canary: WorkloadId,
-        source: SourceRef,
-    },
-}
-
-/// What a workload means for the others, whether or not it has a request.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Activity {
-    /// A restart or surge of freshen's is under way, and takes a slot.
-    pub rolling: bool,
-    pub canary: Option<CanaryState>,
-    /// The workload has a record that this process has not checked yet. It may turn out to be a canary
-    /// whose record an undo replaced, so no new canary is chosen in its namespace until then.
-    pub unchecked: bool,
-}
-
-#[derive(Default)]
-struct Entry {
-    activity: Activity,
-    request: Option<Box<Request>>,
-}
-
-struct Request {
-    asked: RolloutRequest,
-    answer: Option<ScheduleDecision>,
-    /// The keys that the workload has been chosen to try, also while it waits for a slot.
-    chosen_for: CanaryKeys,
-    /// Its place in the queue for a slot, if it is in that queue.
-    queued: Option<Priority>,
-}
-
-impl Entry {
-    fn is_granted(&self) -> bool {
-        self.request.as_ref().is_some_and(|request| matches!(request.answer, Some(ScheduleDecision::Go(_))))
-    }
-
-    /// A slot is taken from the moment that it is granted, before the patch is sent.
-    fn has_slot(&self) -> bool {
-        self.activity.rolling || self.is_granted()
-    }
-
-    /// The keys that the workload holds the other readers back on, or has cleared for them.
-    fn canary_states(&self) -> Vec<CanaryState> {
-        let mut states = Vec::new();
-        if let Some(mut recorded) = self.activity.canary.clone() {
-            // A failed canary that asks for a restart is about to try newer values.
-            if recorded.stage == CanaryStage::Failed && self.request.is_some() {
-                recorded.stage = CanaryStage::Retrying;
-            }
-            states.push(recorded);
-        }
-        if let Some(request) = &self.request
-            && !request.chosen_for.is_empty()
-        {
-            states.push(CanaryState { stage: CanaryStage::Running, keys: request.chosen_for.clone() });
-        }
-        states
-    }
-}
-
 pub struct Scheduler {
     /// Only the workloads that mean something for the others.
-    entries: BTreeMap<WorkloadId, Entry>,
-    canaries: Canaries,
+    entries: BTreeMap<WorkloadId, Box<Entry>>,
+    groups: Groups,
     slots: Slots,
+    /// 0 for no limit.
+    max_failures: usize,
     /// Requests that have not been looked at yet, and when the oldest of them came.
     new_requests: BTreeSet<WorkloadId>,
     oldest_new_request: Option<Time>,
-    /// Requests to look at again, because a canary on their source has moved on.
+    /// Requests to look at again, because another reader of their change has moved on.
     outdated_requests: BTreeSet<WorkloadId>,
     /// When each workload's next reconcile is due, for those that may file a request then.
     expected: BTreeMap<WorkloadId, Time>,
     expected_by_time: BTreeSet<(Time, WorkloadId)>,
     /// How many workloads of each namespace are [`Activity::unchecked`].
     unchecked: BTreeMap<String, usize>,
+    /// The workloads that have a request, by namespace.
+    requests_by_namespace: Links<String, WorkloadId>,
     /// Whether anyone was waiting for a slot after the last run.
     had_waiters: bool,
 }
 
 impl Scheduler {
-    /// `max_concurrent` is 0 for no limit.
-    pub fn new(max_concurrent: usize) -> Scheduler {
+    pub fn new(rules: &Rules) -> Scheduler {
         Scheduler {
             entries: BTreeMap::new(),
-            canaries: Canaries::default(),
-            slots: Slots::new(max_concurrent),
+            groups: Groups::default(),
+            slots: Slots::new(rules.max_concurrent),
+            max_failures: rules.max_failures,
             new_requests: BTreeSet::new(),
             oldest_new_request: None,
             outdated_requests: BTreeSet::new(),
             expected: BTreeMap::new(),
             expected_by_time: BTreeSet::new(),
             unchecked: BTreeMap::new(),
+            requests_by_namespace: Links::default(),
             had_waiters: false,
         }
     }
@@ -166,11 +88,6 @@ impl Scheduler {
             return None;
         }
         filed.answer.as_ref()
-    }
-
-    /// The canary that the workload would have to wait for, if it asked to restart on these keys.
-    pub fn canary_ahead_of(&self, id: &WorkloadId, keys: &CanaryKeys) -> Option<Wait> {
-        self.canaries.wait_for(id, keys)
     }
 
     pub fn is_anyone_waiting_for_a_slot(&self) -> bool {
@@ -203,6 +120,13 @@ impl Scheduler {
         if activity.unchecked != was_unchecked {
             self.count_unchecked(&id.namespace, activity.unchecked);
         }
+        let before = self.entries.get(id).map(|entry| &entry.activity);
+        if before.unwrap_or(&Activity::default()) == &activity {
+            return;
+        }
+        if before.is_some_and(|before| before.wave != activity.wave || before.after != activity.after) {
+            self.outdated_requests.insert(id.clone());
+        }
         self.update(id, |entry| entry.activity = activity);
     }
 
@@ -211,11 +135,8 @@ impl Scheduler {
         let entry = self.entries.get(id);
         let filed = entry.and_then(|entry| entry.request.as_ref()).map(|request| &request.asked);
         let same_change = filed.map(|filed| filed.change) == asked.as_ref().map(|asked| asked.change);
-        if filed == asked.as_ref() || (same_change && entry.is_some_and(Entry::is_granted)) {
+        if filed == asked.as_ref() || (same_change && entry.is_some_and(|entry| entry.is_granted())) {
             return;
-        }
-        if let Some(filed) = filed {
-            self.canaries.remove_request(id, &filed.shared_keys);
         }
         self.new_requests.remove(id);
         let Some(asked) = asked else {
@@ -223,7 +144,6 @@ impl Scheduler {
             return;
         };
 
-        self.canaries.add_request(id, &asked.shared_keys);
         if self.slots.is_unlimited() && asked.shared_keys.is_empty() {
             // The request competes with no other, so it need not wait for the others to be filed.
             self.outdated_requests.insert(id.clone());
@@ -255,10 +175,11 @@ impl Scheduler {
     pub fn run(&mut self, now: Time) -> BTreeSet<WorkloadId> {
         if let Some(oldest) = self.oldest_new_request {
             let all_are_heard = self.expected_by_time.first().is_none_or(|(due, _)| *due > oldest);
-            if all_are_heard || now >= oldest + MAX_WAIT_FOR_OTHER_READERS {
-                self.outdated_requests.append(&mut self.new_requests);
-                self.oldest_new_request = None;
+            if !all_are_heard && now < oldest + MAX_WAIT_FOR_OTHER_READERS {
+                return BTreeSet::new();
             }
+            self.outdated_requests.append(&mut self.new_requests);
+            self.oldest_new_request = None;
         }
 
         let mut answers_before = BTreeMap::new();
@@ -271,7 +192,7 @@ impl Scheduler {
         }
         while let Some(id) = self.slots.next_to_start() {
             answers_before.entry(id.clone()).or_insert_with(|| self.current_answer(&id).cloned());
-            self.update(&id, grant);
+            self.update(&id, Entry::grant);
         }
         answers_before.retain(|id, before| before.as_ref() != self.current_answer(id));
         let mut changed: BTreeSet<_> = answers_before.into_keys().collect();
@@ -296,35 +217,34 @@ impl Scheduler {
         for id in std::mem::take(&mut self.outdated_requests) {
             let Some(entry) = self.entries.get(&id) else { continue };
             let Some(request) = &entry.request else { continue };
-            if !entry.is_granted() && !self.new_requests.contains(&id) {
-                let RolloutRequest { urgent, canary_rank, .. } = request.asked;
-                ranked.push(((!urgent, canary_rank.is_none(), canary_rank), id));
+            if !entry.is_granted() {
+                let RolloutRequest { urgency, canary_rank, .. } = request.asked;
+                ranked.push(((urgency, canary_rank.is_none(), canary_rank), id));
             }
         }
         ranked.sort();
         ranked.into_iter().map(|(_, id)| id).collect()
     }
 
-    /// Holds one request behind a canary, or puts it in the queue for a slot.
+    /// Holds one request behind other workloads, or puts it in the queue for a slot.
     fn evaluate(&mut self, id: &WorkloadId) {
         let Some(entry) = self.entries.get(id) else { return };
         let Some(request) = &entry.request else { return };
         let asked = &request.asked;
-        if !asked.urgent && !asked.shared_keys.is_empty() {
-            let wait = self.canaries.wait_for(id, &asked.shared_keys);
-            if wait.is_some() || self.unchecked.contains_key(&id.namespace) {
-                self.update(id, |entry| hold(entry, wait));
-                return;
+        let wait = match asked.urgency {
+            Urgency::Approved => None,
+            Urgency::Repair => self.predecessor(id, &asked.sources),
+            Urgency::Ordinary => {
+                let halt = self.halt(id, &asked.sources, &asked.shared_keys);
+                halt.or_else(|| self.predecessor(id, &asked.sources)).or_else(|| self.canary(id, asked))
             }
+        };
+        if wait.is_some() || self.awaits_unchecked(id, &entry.activity, asked) {
+            self.update(id, |entry| entry.hold(wait));
+            return;
         }
 
-        // A canary that is broken stays the canary for the sources that broke it, and takes on no other.
-        let is_fit = !asked.urgent && asked.canary_rank.is_some();
-        let mut chosen_for = asked.shared_keys.clone();
-        chosen_for.retain(|source, key, value| {
-            let is_canary_already = entry.activity.canary.as_ref().is_some_and(|own| own.is_open_on(source));
-            (is_fit || is_canary_already) && !self.canaries.has_passed(id, source, key, value)
-        });
+        let chosen_for = self.keys_to_try(&entry.activity, asked);
         let priority = Priority::new(asked, !chosen_for.is_empty());
         self.update(id, |entry| {
             if let Some(request) = &mut entry.request {
@@ -334,33 +254,64 @@ impl Scheduler {
             }
             // A workload that is rolling already has its slot.
             if entry.activity.rolling {
-                grant(entry);
+                entry.grant();
             }
         });
     }
 
-    /// Changes one entry, and keeps the slots and the canaries in step with it.
+    /// Whether a workload that has not been checked yet could turn out to be one that the request waits for.
+    fn awaits_unchecked(&self, id: &WorkloadId, activity: &Activity, asked: &RolloutRequest) -> bool {
+        let needs_canary = asked.urgency == Urgency::Ordinary && !asked.shared_keys.is_empty();
+        let may_follow = asked.urgency != Urgency::Approved && !activity.readings.is_empty();
+        if !needs_canary && !may_follow {
+            return false;
+        }
+        let mut copies = asked.sources.iter().filter_map(|source| source.group.with_values(None));
+        self.unchecked.contains_key(&id.namespace)
+            || copies.any(|unchecked| self.groups.copies.has(&unchecked))
+    }
+
+    /// The keys for which a workload that waits for no one is the canary.
+    fn keys_to_try(&self, activity: &Activity, asked: &RolloutRequest) -> CanaryKeys {
+        let is_fit = asked.urgency == Urgency::Ordinary && asked.canary_rank.is_some();
+        let mut keys = asked.shared_keys.clone();
+        keys.retain(|name, key, _| {
+            let Some(source) = asked.sources.iter().find(|source| source.name == *name) else { return false };
+            // A canary that is broken stays the canary for the sources that broke it, and takes on no other.
+            let own_run = activity.reading(&source.group).and_then(|reading| reading.canary.as_ref());
+            let is_canary_already = own_run.is_some_and(|run| run.stage != CanaryStage::Passed);
+            (is_fit || is_canary_already) && !self.has_passed(&source.group, key)
+        });
+        keys
+    }
+
+    /// Changes one entry, and keeps the slots and the groups in step with it.
     fn update(&mut self, id: &WorkloadId, change: impl FnOnce(&mut Entry)) {
         let mut entry = self.entries.remove(id).unwrap_or_default();
-        let place =
-            |entry: &Entry| (entry.has_slot(), entry.request.as_ref().and_then(|request| request.queued));
-        let (had_slot, was_queued) = place(&entry);
-        let canary_states_before = entry.canary_states();
+        let (had_slot, was_queued) = (entry.has_slot(), entry.place_in_queue());
+        let seen_before = entry.seen_as().clone();
+        if let Some(request) = &entry.request {
+            self.groups.link_request(id, entry.activity.wave, &request.asked, false);
+        }
 
         change(&mut entry);
 
-        let (has_slot, is_queued) = place(&entry);
-        if has_slot != had_slot {
-            self.slots.set_taken(id, has_slot);
+        if entry.has_slot() != had_slot {
+            self.slots.set_taken(id, entry.has_slot());
         }
-        if is_queued != was_queued {
-            self.slots.requeue(id, was_queued, is_queued);
+        if entry.place_in_queue() != was_queued {
+            self.slots.requeue(id, was_queued, entry.place_in_queue());
         }
-        let canary_states = entry.canary_states();
-        if canary_states != canary_states_before {
-            let affected = self.canaries.set(id, &canary_states_before, canary_states);
-            self.outdated_requests.extend(affected);
+        entry.with_request = match entry.with_request() {
+            Cow::Borrowed(_) => None,
+            Cow::Owned(activity) => Some(Box::new(activity)),
+        };
+        // The workload's own request is not linked just now, so it is not among those that this outdates.
+        self.outdated_requests.extend(self.groups.update(id, &seen_before, entry.seen_as()));
+        if let Some(request) = &entry.request {
+            self.groups.link_request(id, entry.activity.wave, &request.asked, true);
         }
+        self.requests_by_namespace.set(&id.namespace, id.clone(), entry.request.is_some());
         if entry.request.is_some() || entry.activity != Activity::default() {
             self.entries.insert(id.clone(), entry);
         }
@@ -371,22 +322,7 @@ impl Scheduler {
         *count = if one_more { *count + 1 } else { count.saturating_sub(1) };
         if *count == 0 {
             self.unchecked.remove(namespace);
-            self.outdated_requests.extend(self.canaries.requests_in(namespace));
+            self.outdated_requests.extend(self.requests_by_namespace.get(&namespace.to_owned()).cloned());
         }
-    }
-}
-
-fn grant(entry: &mut Entry) {
-    if let Some(request) = &mut entry.request {
-        request.answer = Some(ScheduleDecision::Go(request.chosen_for.clone()));
-        request.queued = None;
-    }
-}
-
-fn hold(entry: &mut Entry, wait: Option<Wait>) {
-    if let Some(request) = &mut entry.request {
-        request.answer = wait.map(ScheduleDecision::Wait);
-        request.chosen_for = CanaryKeys::default();
-        request.queued = None;
     }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{CanaryRank, RolloutRequest};
+use super::{CanaryRank, RolloutRequest, Urgency};
 use crate::model::{Time, WorkloadId};
 
 /// The order within one namespace. The lowest goes first.
@@ -26,7 +26,7 @@ enum Class {
 
 impl Priority {
     pub fn new(request: &RolloutRequest, is_canary: bool) -> Priority {
-        let class = if request.urgent {
+        let class = if request.urgency != Urgency::Ordinary {
             Class::Urgent
         } else if is_canary {
             Class::Canary

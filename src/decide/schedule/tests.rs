@@ -1,7 +1,7 @@
 //! The order of slots. The canary is tested through the whole loop, in `operator::tests`.
 
 use super::*;
-use crate::model::kinds;
+use crate::model::{Digest, kinds};
 
 fn id(namespace: &str, name: impl ToString) -> WorkloadId {
     WorkloadId::new(namespace, &kinds::DEPLOYMENT, &name.to_string())
@@ -12,13 +12,14 @@ fn request() -> RolloutRequest {
         change: Digest::default(),
         since: Time::default(),
         shared_keys: CanaryKeys::default(),
-        urgent: false,
+        sources: Vec::new(),
+        urgency: Urgency::Ordinary,
         canary_rank: None,
     }
 }
 
 fn scheduler(waiting: &[(&str, usize)], rolling: &[&str], limit: usize) -> Scheduler {
-    let mut scheduler = Scheduler::new(limit);
+    let mut scheduler = Scheduler::new(&Rules { max_concurrent: limit, ..Rules::without_waiting() });
     for namespace in rolling {
         scheduler.set_activity(&id(namespace, "rolling"), Activity { rolling: true, ..Activity::default() });
     }

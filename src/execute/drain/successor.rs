@@ -35,11 +35,11 @@ pub fn held_change(report: &WorkloadReport) -> Option<&str> {
 
 /// A change that has failed, was taken back, or is still being tried.
 fn doubted_change(report: &WorkloadReport, neighbours: &[WorkloadReport]) -> Option<String> {
-    use Reason::{Canary, CanaryRetry, Halted, Invalid, RolloutFailed, SourceMissing, Undone};
+    use Reason::{After, Canary, CanaryRetry, Halted, Invalid, RolloutFailed, SourceMissing, Undone, Wave};
     let status = report.status.as_ref()?;
     if matches!(
         status.reason,
-        Halted | CanaryRetry | Canary | Invalid | RolloutFailed | SourceMissing | Undone
+        Halted | CanaryRetry | Canary | After | Wave | Invalid | RolloutFailed | SourceMissing | Undone
     ) {
         return Some(status.message.clone());
     }

@@ -92,6 +92,7 @@ impl Flags {
             lease: self.leader_elect.then(|| "freshen".into()),
             listen: ([127, 0, 0, 1], 0).into(),
             webhook: None,
+            prometheus: None,
         }
     }
 }

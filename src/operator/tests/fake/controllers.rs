@@ -226,6 +226,7 @@ impl Controller<'_> {
             revision,
             manifest: Rc::new(manifest),
             node,
+            accepted_at: None,
             run: None,
             previous_start: None,
             restart_count: 0,

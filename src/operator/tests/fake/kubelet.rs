@@ -43,6 +43,7 @@ pub fn sync(pods: &mut Vec<Pod>, nodes: &[Node], store: &mut Store) {
 /// A container that is not Ready is restarted all the time. That shows only when it reads other values,
 /// so that a cluster with a broken pod still comes to rest.
 fn try_to_start(pod: &mut Pod, node: Node, store: &mut Store) {
+    pod.accepted_at.get_or_insert(timestamp(store.now) + node.clock_error);
     match sources::read(store, &pod.key.namespace, &pod.manifest["spec"]) {
         Ok(values) => {
             if pod.run.as_ref().is_none_or(|run| run.values != values) {

@@ -21,6 +21,8 @@ pub struct Pod {
     /// Its metadata and spec, as they were admitted.
     pub manifest: Rc<Value>,
     pub node: usize,
+    /// When its kubelet first saw it, by the node's clock.
+    pub accepted_at: Option<Timestamp>,
     /// The last start of its containers, which all start together.
     pub run: Option<Run>,
     /// The start before that.
@@ -94,6 +96,7 @@ impl Pod {
         };
         let containers = items(&self.manifest["spec"]["containers"]).iter();
         json!({
+            "startTime": self.accepted_at.map(rfc3339),
             "phase": if self.run.is_some() { "Running" } else { "Pending" },
             "conditions": [scheduled, condition("ContainersReady", containers_ready, &since), ready],
             "containerStatuses": containers.map(|container| self.container_status(container)).collect::<Value>(),

@@ -1,0 +1,253 @@
+//! The rules by which one reader of a change waits for another: halts, the order, and the canary.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Activity, CanaryRun, ChangedSource, Failed, GroupId, OldCopies, RolloutRequest, Scheduler, Stage, Wait,
+    request::keys_overlap,
+};
+use crate::{
+    model::{CanaryPreference, SourceRef, WorkloadId},
+    state::{CanaryKeys, CanaryStage},
+};
+
+/// A chain of `after` is followed through at most this many workloads.
+const MAX_CHAIN: usize = 64;
+
+impl Scheduler {
+    /// The failure that halts `reader`. A failure on the present values comes before a retry on newer ones.
+    pub fn halt(
+        &self,
+        reader: &WorkloadId,
+        sources: &[ChangedSource],
+        shared_keys: &CanaryKeys,
+    ) -> Option<Wait> {
+        let mut retry = None;
+        for source in sources {
+            let halts =
+                [self.failed_canary(reader, source, shared_keys), self.too_many_failures(reader, source)];
+            for (failed, is_retrying) in halts.into_iter().flatten() {
+                if !is_retrying {
+                    return Some(Wait::Halted(failed, source.name.clone()));
+                }
+                retry.get_or_insert(Wait::Retry(failed));
+            }
+        }
+        retry
+    }
+
+    /// An open canary holds its keys whatever their values are by now. Otherwise each further edit of a
+    /// broken value would be tried on another workload.
+    fn failed_canary(
+        &self,
+        reader: &WorkloadId,
+        source: &ChangedSource,
+        shared_keys: &CanaryKeys,
+    ) -> Option<(Failed, bool)> {
+        let mut retrying = None;
+        for (key, _) in shared_keys.of_source(&source.name) {
+            for (canary, run) in self.canaries_ahead_of(reader, &source.group) {
+                let Some(tried) = run.keys.iter().find(|tried| keys_overlap(&tried.name, key)) else {
+                    continue;
+                };
+                match run.stage {
+                    CanaryStage::Running | CanaryStage::Passed => {}
+                    CanaryStage::Failed if tried.is_current => {
+                        return Some((Failed::Canary(canary.clone()), false));
+                    }
+                    // The source was edited after the failure, and the canary has yet to succeed on that.
+                    CanaryStage::Failed | CanaryStage::Retrying => {
+                        retrying = Some((Failed::Canary(canary.clone()), true))
+                    }
+                }
+            }
+        }
+        if let Some(failed) = self.groups.failed_earlier.get(&source.group) {
+            return Some((Failed::Canary(failed.clone()), false));
+        }
+        retrying
+    }
+
+    fn too_many_failures(&self, reader: &WorkloadId, source: &ChangedSource) -> Option<(Failed, bool)> {
+        if self.max_failures == 0 {
+            return None;
+        }
+        let mut failed = Vec::new();
+        let mut all_are_retrying = true;
+        for (_, other) in self.groups.failed.get(&source.group) {
+            let Some(Stage::Failed { keys, is_retrying }) = self.stage(other, &source.group) else {
+                continue;
+            };
+            let has_same_key = keys.iter().any(|key| source.keys.iter().any(|own| keys_overlap(key, own)));
+            if other == reader || !has_same_key || self.follows(other, reader) {
+                continue;
+            }
+            failed.push(other.clone());
+            all_are_retrying &= is_retrying;
+            if failed.len() == self.max_failures {
+                return Some((Failed::TooMany(failed), all_are_retrying));
+            }
+        }
+        None
+    }
+
+    /// What `reader` waits for by its `after` and its wave.
+    pub(super) fn predecessor(&self, reader: &WorkloadId, sources: &[ChangedSource]) -> Option<Wait> {
+        let activity = self.activity(reader)?;
+        let mut wait = None;
+        for source in sources {
+            let named = activity.after.iter();
+            let failed_waves =
+                self.groups.failed.get(&source.group).take_while(|(wave, _)| *wave < activity.wave);
+            for other in named.clone().chain(failed_waves.map(|(_, id)| id)) {
+                if let Some(Stage::Failed { is_retrying: false, .. }) = self.stage(other, &source.group) {
+                    return Some(Wait::Halted(Failed::Predecessor(other.clone()), source.name.clone()));
+                }
+            }
+
+            let is_unfinished =
+                |other: &&WorkloadId| self.stage(other, &source.group).is_some_and(|it| *it != Stage::Done);
+            if let Some(other) = named.into_iter().find(is_unfinished) {
+                wait.get_or_insert(Wait::After(other.clone()));
+            } else if self
+                .groups
+                .unfinished
+                .get(&source.group)
+                .next()
+                .is_some_and(|(wave, _)| *wave < activity.wave)
+            {
+                wait.get_or_insert(Wait::Wave(source.name.clone()));
+            } else if self.has_earlier_wave_on_old_copy(source, activity.wave) {
+                wait.get_or_insert(Wait::Copies(source.name.clone()));
+            }
+        }
+        wait
+    }
+
+    /// Copies change seconds or minutes apart, and production's may well be the first.
+    fn has_earlier_wave_on_old_copy(&self, source: &ChangedSource, wave: i32) -> bool {
+        let has_earlier_wave =
+            |group: &GroupId| self.groups.copies.get(group).next().is_some_and(|(first, _)| *first < wave);
+        match &source.old_copies {
+            OldCopies::NotAwaited => false,
+            OldCopies::Holding(fingerprints) => fingerprints
+                .iter()
+                .filter_map(|old| source.group.with_values(Some(*old)))
+                .any(|it| has_earlier_wave(&it)),
+            OldCopies::Any => {
+                let Some(any_copy) = source.group.with_values(None) else { return false };
+                let groups = self.groups.copies.starting_at(&any_copy).map(|(group, _)| group);
+                let mut of_this_source =
+                    groups.take_while(|group| group.with_values(None).as_ref() == Some(&any_copy));
+                of_this_source.any(|group| *group != source.group && has_earlier_wave(group))
+            }
+        }
+    }
+
+    /// The canary that `reader` has to wait for, if one is running or about to be chosen.
+    pub(super) fn canary(&self, reader: &WorkloadId, request: &RolloutRequest) -> Option<Wait> {
+        let wave = self.activity(reader).map_or(0, |activity| activity.wave);
+        let preference = request.canary_rank.map_or(CanaryPreference::Never, |rank| rank.preference);
+        let mut wait = None;
+        for source in &request.sources {
+            for (key, _) in request.shared_keys.of_source(&source.name) {
+                if self.has_passed(&source.group, key) {
+                    continue;
+                }
+                for (canary, run) in self.canaries_ahead_of(reader, &source.group) {
+                    if run.stage == CanaryStage::Running
+                        && run.keys.iter().any(|tried| keys_overlap(&tried.name, key))
+                    {
+                        return Some(Wait::Canary(canary.clone()));
+                    }
+                }
+                let is_awaited = |other| {
+                    other < preference && self.groups.debouncing.has(&(source.group.clone(), wave, other))
+                };
+                if is_awaited(CanaryPreference::Preferred) || is_awaited(CanaryPreference::Unset) {
+                    wait = Some(Wait::CanaryChoice);
+                }
+            }
+        }
+        wait
+    }
+
+    /// Whether a canary has succeeded on the value that the key has now.
+    pub(super) fn has_passed(&self, group: &GroupId, key: &str) -> bool {
+        self.canaries_of(group).any(|(_, run)| {
+            run.stage == CanaryStage::Passed
+                && run.keys.iter().any(|tried| tried.name == key && tried.is_current)
+        })
+    }
+
+    /// The order outranks the canary. Say a client failed as the canary because its database lacked the new
+    /// password. Once the client is told to follow the database, its failure must not halt that.
+    fn canaries_ahead_of<'a>(
+        &'a self,
+        reader: &'a WorkloadId,
+        group: &'a GroupId,
+    ) -> impl Iterator<Item = (&'a WorkloadId, &'a CanaryRun)> {
+        self.canaries_of(group).filter(move |(canary, run)| {
+            run.stage != CanaryStage::Passed && *canary != reader && !self.follows(canary, reader)
+        })
+    }
+
+    fn canaries_of<'a>(
+        &'a self,
+        group: &'a GroupId,
+    ) -> impl Iterator<Item = (&'a WorkloadId, &'a CanaryRun)> {
+        self.groups
+            .canaries
+            .get(group)
+            .filter_map(move |id| Some((id, self.activity(id)?.reading(group)?.canary.as_ref()?)))
+    }
+
+    /// Whether `one` has to wait for `other`, directly or through further workloads.
+    fn follows(&self, one: &WorkloadId, other: &WorkloadId) -> bool {
+        let wave = |id| self.activity(id).map_or(0, |activity| activity.wave);
+        if wave(one) > wave(other) {
+            return true;
+        }
+        let mut seen = BTreeSet::new();
+        let mut to_visit = vec![one];
+        while let Some(id) = to_visit.pop()
+            && seen.len() < MAX_CHAIN
+        {
+            for predecessor in self.activity(id).into_iter().flat_map(|activity| &activity.after) {
+                if predecessor == other {
+                    return true;
+                }
+                if seen.insert(predecessor) {
+                    to_visit.push(predecessor);
+                }
+            }
+        }
+        false
+    }
+
+    /// Whether another workload has to wait for this one, by its wave or its `after`.
+    pub fn is_followed(&self, id: &WorkloadId) -> bool {
+        let Some(activity) = self.activity(id) else { return false };
+        let has_later_wave = |group| {
+            self.groups.unfinished.get(group).next_back().is_some_and(|(last, _)| *last > activity.wave)
+        };
+        self.groups.followers.has(id)
+            || activity.readings.iter().any(|reading| has_later_wave(&reading.group))
+    }
+
+    /// A workload of an earlier wave that `reader` is waiting for, if that one needs a person.
+    pub fn stopped_in_earlier_wave(&self, reader: &WorkloadId, source: &SourceRef) -> Option<&WorkloadId> {
+        let request = &self.entries.get(reader)?.request.as_ref()?.asked;
+        let group = &request.sources.iter().find(|changed| changed.name == *source)?.group;
+        let (_, first) = self.groups.unfinished.get(group).next()?;
+        (*self.stage(first, group)? == Stage::Unfinished { is_stopped: true }).then_some(first)
+    }
+
+    fn activity(&self, id: &WorkloadId) -> Option<&Activity> {
+        self.entries.get(id).map(|entry| entry.seen_as())
+    }
+
+    fn stage(&self, id: &WorkloadId, group: &GroupId) -> Option<&Stage> {
+        self.activity(id)?.reading(group).map(|reading| &reading.stage)
+    }
+}
