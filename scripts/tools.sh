@@ -58,7 +58,7 @@ from_release() {
     kube*) url=https://dl.k8s.io/release/v$kubernetes/bin/$os/$arch/$1 sums=$url.sha256 ;;
     helm[34]) url=https://get.helm.sh/helm-v${!1}-$os-$arch.tar.gz sums=$url.sha256sum ;;
     etcd) url=https://github.com/etcd-io/etcd/releases/download/v$etcd/$archive sums=${url%/*}/SHA256SUMS ;;
-    promtool)
+    prometheus | promtool)
       url=https://github.com/prometheus/prometheus/releases/download/v$prometheus/prometheus-$prometheus.$os-$arch.tar.gz
       sums=${url%/*}/sha256sums.txt
       ;;
@@ -70,7 +70,7 @@ from_release() {
   echo "$dir/${1%[34]}"
 }
 
-(($#)) || set -- etcd kube-apiserver kube-controller-manager kubectl helm3 helm4
+(($#)) || set -- etcd kube-apiserver kube-controller-manager kubectl helm3 helm4 prometheus
 mkdir -p "$tools/bin"
 for program; do
   [[ -x $tools/bin/$program ]] && continue

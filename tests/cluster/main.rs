@@ -4,6 +4,7 @@
 mod support;
 
 mod adopt;
+mod alerts;
 mod commands;
 mod controllers;
 mod drain;
@@ -33,6 +34,7 @@ mod reports;
 mod restart;
 mod scope;
 mod settle;
+mod stages;
 mod tenants;
 mod walk;
 mod watches;

@@ -37,7 +37,8 @@
 //! An *app* is the value of the pods' `app` label, which the builders set to the workload's name.
 //!
 //! A pod turns Ready at once, unless its image or a value that it reads is `crash` (CrashLoopBackOff) or
-//! `unready` (Running, never Ready), or it has the annotation `test/ready-after-ms`.
+//! `unready` (Running, never Ready), or it has the annotation `test/ready-after-ms`. On `oom-8` it is killed
+//! for memory once, after 8 seconds.
 
 // Each program that includes this module uses a different part of it.
 #![allow(dead_code, unused_imports)]
@@ -68,7 +69,7 @@ pub use objects::{
     statefulset,
 };
 pub use observe::Event;
-pub use operator::{Launch, Operator};
+pub use operator::{Launch, Operator, http_get};
 pub use process::{Process, free_port, freshen_binary, tool};
 pub use proxy::{Fault, Proxy, Request, assert_backed_off};
 pub use scope::Scope;

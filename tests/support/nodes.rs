@@ -160,6 +160,7 @@ impl Kubelet {
     async fn start_containers(&self, pod: &Value, restarts: u64) {
         let start = Start::new(pod, restarts, self.wait_for_values(pod).await);
         let (crashes, never_ready) = (start.involves("crash"), start.involves("unready"));
+        let killed_after = start.values.values().find_map(|value| value.strip_prefix("oom-")?.parse().ok());
         let namespace = text(&pod["metadata"]["namespace"]);
         self.ledger.lock().unwrap().starts.entry(namespace.into()).or_default().push(start);
 
@@ -181,6 +182,22 @@ impl Kubelet {
             sleep(Duration::from_millis(delay.unwrap_or(0))).await;
             self.report(pod, status(pod, "Running", true, container)).await;
         }
+        if let Some(seconds) = killed_after {
+            sleep(Duration::from_secs(seconds)).await;
+            self.kill_for_memory(pod, restarts).await;
+        }
+    }
+
+    /// The pod is Ready again a moment later, and only its containers' statuses tell of the kill.
+    async fn kill_for_memory(&self, pod: &Value, restarts: u64) {
+        let Some(pod) = self.send("GET", &pod_path(pod, ""), &Value::Null).await else { return };
+        let killed = json!({"terminated": {"exitCode": 137, "reason": "OOMKilled", "finishedAt": now()}});
+        self.report(&pod, status(&pod, "Running", false, json!({"state": killed, "restartCount": restarts})))
+            .await;
+        sleep(Duration::from_secs(1)).await;
+        let running = json!({"running": {"startedAt": now()}});
+        let container = json!({"state": running, "lastState": killed, "restartCount": restarts + 1});
+        self.report(&pod, status(&pod, "Running", true, container)).await;
     }
 
     async fn wait_for_values(&self, pod: &Value) -> BTreeMap<String, String> {

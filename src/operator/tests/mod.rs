@@ -3,13 +3,17 @@
 //! They know no more of the operator than a cluster does: they run its real loop, and read the
 //! objects, the Events and the requests that come of it. [`rig::Rig`] is the place to start.
 
+mod bake;
 mod blame;
 mod evidence;
 mod failing_requests;
 mod fake;
 mod gates;
+mod halts;
 mod log;
 mod model;
+mod obstacles;
+mod order;
 mod owners;
 mod process;
 mod records;

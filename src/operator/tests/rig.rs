@@ -200,8 +200,11 @@ impl Rig {
                 if world.store.now >= end {
                     return;
                 }
-                if tick_at.is_none() && !world.is_at_rest() {
-                    tick_at = Some(next_tick(world.store.now));
+                if !world.is_at_rest() {
+                    let soon = next_tick(world.store.now);
+                    tick_at = Some(tick_at.map_or(soon, |planned: Duration| planned.min(soon)));
+                } else if tick_at.is_none() {
+                    tick_at = world.next_illness().map(|time| next_tick(time.max(world.store.now)));
                 }
                 let wake = [tick_at, server.next_due()].into_iter().flatten().fold(end, Duration::min);
                 tokio::select! {

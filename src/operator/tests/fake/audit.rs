@@ -1,6 +1,6 @@
 //! What the operator has done to workloads and pods, with what was true at that moment.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
 
@@ -14,6 +14,8 @@ pub struct AuditEntry {
     pub operation: Operation,
     /// The workload's pods just before.
     pub pods: Vec<Pod>,
+    /// The pods of the other workloads, by their names.
+    pub other_pods: BTreeMap<String, Vec<Pod>>,
 }
 
 #[derive(Clone)]
@@ -28,11 +30,13 @@ impl World {
     pub(super) fn note(&mut self, workload: &str, operation: impl FnOnce() -> Operation) {
         let Some(audit) = &mut self.audit else { return };
         let pods = self.workloads[workload].pods.clone();
+        let others = self.workloads.iter().filter(|(name, _)| *name != workload);
         audit.push(AuditEntry {
             time: self.store.now,
             workload: workload.into(),
             operation: operation(),
             pods,
+            other_pods: others.map(|(name, other)| (name.clone(), other.pods.clone())).collect(),
         });
     }
 }

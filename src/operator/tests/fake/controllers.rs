@@ -8,7 +8,7 @@ use super::{
     pod::Pod,
     resource::{Key, Resource},
     store::Store,
-    workload::{Revision, Workload},
+    workload::{Obstacle, Revision, Workload},
     world::NODES,
 };
 
@@ -27,6 +27,10 @@ pub fn sync(workload: &mut Workload, store: &mut Store) {
         Resource::StatefulSet => controller.stateful_set(),
         _ => controller.daemon_set(),
     };
+    if workload.obstacle == Some(Obstacle::Quota) && workload.key.resource == Resource::Deployment {
+        let message = r#"pods "web-1" is forbidden: exceeded quota: compute"#;
+        status["conditions"] = json!([{"type": "ReplicaFailure", "status": "True", "message": message}]);
+    }
     status["observedGeneration"] = object["metadata"]["generation"].clone();
     if status != object["status"] {
         store.update(&workload.key, |object| object["status"] = status);
@@ -209,6 +213,10 @@ impl Controller<'_> {
     }
 
     fn create_pod(&mut self, suffix: &str, node: usize) {
+        let is_at_limit = self.workload.pod_limit.is_some_and(|limit| self.workload.pods.len() >= limit);
+        if is_at_limit || self.workload.obstacle == Some(Obstacle::Quota) {
+            return;
+        }
         let revision = Rc::clone(self.revision());
         let (owner, hash_label) = match self.workload.key.resource {
             Resource::Deployment => (self.workload.replica_set(&revision), "pod-template-hash"),
@@ -226,6 +234,8 @@ impl Controller<'_> {
             revision,
             manifest: Rc::new(manifest),
             node,
+            is_unschedulable: self.workload.obstacle == Some(Obstacle::NoRoom),
+            exited_at: None,
             accepted_at: None,
             run: None,
             previous_start: None,

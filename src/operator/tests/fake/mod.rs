@@ -34,7 +34,7 @@ pub use resource::Resource;
 pub use server::Server;
 pub use store::timestamp;
 pub use watch::Lag;
-pub use workload::{remove_annotation, revert_everything, revert_template};
+pub use workload::{Obstacle, remove_annotation, revert_everything, revert_template};
 pub use world::World;
 
 pub const RECORD: &str = "freshen.dev/record";

@@ -21,12 +21,14 @@ pub struct Pod {
     /// Its metadata and spec, as they were admitted.
     pub manifest: Rc<Value>,
     pub node: usize,
+    pub is_unschedulable: bool,
     /// When its kubelet first saw it, by the node's clock.
     pub accepted_at: Option<Timestamp>,
     /// The last start of its containers, which all start together.
     pub run: Option<Run>,
     /// The start before that.
     pub previous_start: Option<Timestamp>,
+    pub exited_at: Option<Timestamp>,
     pub restart_count: u32,
     /// The source whose absence keeps its containers from starting.
     pub missing_source: Option<Key>,
@@ -42,6 +44,8 @@ pub struct Run {
     pub started_at: Timestamp,
     pub values: Values,
     pub outcome: Outcome,
+    /// When a container that started well falls ill, and what it is then.
+    pub turns: Option<(Duration, Outcome)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +54,8 @@ pub enum Outcome {
     Unready,
     /// It is not Ready, and never exits.
     Hung,
+    /// It has just exited, and the kubelet is about to start it again.
+    Exited,
     Crashing,
 }
 
@@ -82,6 +88,11 @@ impl Pod {
     }
 
     fn status(&self) -> Value {
+        if self.is_unschedulable {
+            let condition =
+                json!({"type": "PodScheduled", "status": "False", "message": "0/3 nodes are available"});
+            return json!({"phase": "Pending", "conditions": [condition]});
+        }
         let scheduled = json!({"type": "PodScheduled", "status": "True"});
         if self.run.is_none() && self.missing_source.is_none() {
             return json!({"phase": "Pending", "conditions": [scheduled]});
@@ -104,7 +115,7 @@ impl Pod {
     }
 
     fn container_status(&self, container: &Value) -> Value {
-        let exited = |start: Timestamp| json!({"terminated": {"exitCode": 1, "reason": "Error", "startedAt": rfc3339(start)}});
+        let exited = |start: Timestamp| json!({"terminated": {"exitCode": 1, "reason": "Error", "startedAt": rfc3339(start), "finishedAt": self.exited_at.map(rfc3339)}});
         let mut status = json!({
             "name": container["name"],
             "ready": self.outcome() == Some(Outcome::Ready),
@@ -115,6 +126,7 @@ impl Pod {
                 status["state"] = json!({"waiting": {"reason": "CrashLoopBackOff"}});
                 status["lastState"] = exited(run.started_at);
             }
+            Some(run) if run.outcome == Outcome::Exited => status["state"] = exited(run.started_at),
             Some(run) => {
                 status["state"] = json!({"running": {"startedAt": rfc3339(run.started_at)}});
                 status["lastState"] = self.previous_start.map_or(json!({}), exited);

@@ -27,6 +27,16 @@ pub struct Workload {
     pub pod_webhook: Option<fn(&mut Value)>,
     /// Another operator, which puts the object back as it wants it, just after the controller has seen it.
     pub owner: Option<fn(&mut Value)>,
+    pub obstacle: Option<Obstacle>,
+    /// A quota lets it have no more pods than this.
+    pub pod_limit: Option<usize>,
+}
+
+/// What is in the way of a workload's new pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    Quota,
+    NoRoom,
 }
 
 pub struct Revision {
@@ -95,6 +105,8 @@ impl World {
             restarts: 0,
             pod_webhook: None,
             owner: None,
+            obstacle: None,
+            pod_limit: None,
         };
         self.workloads.insert(name.into(), workload);
     }
@@ -127,6 +139,15 @@ impl World {
         self.update(name, |object| {
             object["spec"]["template"]["spec"]["containers"][0]["image"] = image.into()
         });
+    }
+
+    pub fn set_obstacle(&mut self, name: &str, obstacle: Option<Obstacle>) {
+        let workload = self.workloads.get_mut(name).unwrap();
+        workload.obstacle = obstacle;
+        for pod in workload.pods.iter_mut().filter(|_| obstacle.is_none()) {
+            pod.is_unschedulable = false;
+        }
+        self.tick();
     }
 
     pub fn scale(&mut self, name: &str, replicas: usize) {

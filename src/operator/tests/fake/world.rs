@@ -1,6 +1,6 @@
 //! The cluster behind the API server, and one step of everything that runs in it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::{Value, json};
 
@@ -98,7 +98,14 @@ impl World {
         }
     }
 
-    /// Whether another tick would do nothing.
+    /// When the next container falls ill by itself.
+    pub fn next_illness(&self) -> Option<Duration> {
+        let pods = self.workloads.values().flat_map(|workload| &workload.pods);
+        let on_live_nodes = pods.filter(|pod| !self.nodes[pod.node].dead);
+        on_live_nodes.filter_map(|pod| Some(pod.run.as_ref()?.turns?.0)).min()
+    }
+
+    /// Whether another tick would do nothing, unless a container falls ill.
     pub fn is_at_rest(&self) -> bool {
         self.writes_at_last_tick == self.store.writes
     }

@@ -4,6 +4,7 @@
 //! outcome by what each pod really started with. `SEQUENCES` sets how many seeds are run, and
 //! `FIRST_SEED` where to begin.
 
+mod many_namespaces;
 mod oracle;
 mod plan;
 mod spread;

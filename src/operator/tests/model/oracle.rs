@@ -1,7 +1,10 @@
 //! Judges the operator by what the walk did and what the pods started with. It reads no record and no
 //! Event, so the operator cannot excuse itself.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde_json::Value;
 
@@ -22,6 +25,7 @@ pub struct Oracle {
     /// The operator may have had to act on less than the whole truth.
     has_had_doubt: bool,
     spread: Spread,
+    plan: Plan,
 }
 
 #[derive(Default)]
@@ -30,6 +34,8 @@ struct History {
     reasons_to_restart: usize,
     /// The sources' values when freshen last restarted it.
     restarted_on: Option<[Option<String>; 3]>,
+    restarted_at: Duration,
+    restarted_for: BTreeSet<String>,
     /// A person took back a restart of freshen's, and no source has changed since.
     is_undone: bool,
     /// A restart of freshen's crashed or was taken back, so that it may be a canary that failed.
@@ -42,6 +48,7 @@ impl Oracle {
             workloads: plan.workloads.iter().map(|(name, _)| (*name, History::default())).collect(),
             has_had_doubt: plan.oddities.iter().any(|oddity| matches!(oddity, Oddity::SecondEtcd(_))),
             spread: Spread::new(plan),
+            plan: plan.clone(),
         }
     }
 
@@ -103,6 +110,9 @@ impl Oracle {
             Operation::Write { before, .. } if is_known_to_be_paused || has_pause(before) => {
                 Err(format!("promise 3: {name} was restarted during a pause"))
             }
+            Operation::Write { .. } if was_informed => {
+                self.check_order(entry, world).and_then(|()| self.check_restart(entry, world))
+            }
             Operation::Write { .. } => self.check_restart(entry, world),
             Operation::Evict(pod) | Operation::Delete(pod) if is_known_to_be_paused => {
                 Err(format!("promise 3: pod {} was removed during a pause", pod.key.name))
@@ -120,6 +130,24 @@ impl Oracle {
         verdict.map_err(|violation| format!("{violation}, at {:.3?}", entry.time))
     }
 
+    /// No workload takes a source's values while one that it follows still serves older ones, or is baking.
+    fn check_order(&self, entry: &AuditEntry, world: &World) -> Verdict {
+        let name = &entry.workload;
+        let own_stale = stale_sources(world, &entry.pods);
+        for (other, pods) in entry.other_pods.iter().filter(|(other, _)| self.plan.follows(name, other)) {
+            if let Some(source) = stale_sources(world, pods).intersection(&own_stale).next() {
+                return Err(format!("order: {name} took {source} before {other}"));
+            }
+            let history = &self.workloads[other.as_str()];
+            let has_same_change = history.restarted_on == Some(source_values(world))
+                && !history.restarted_for.is_disjoint(&own_stale);
+            if has_same_change && !pods.is_empty() && entry.time < history.restarted_at + self.plan.bake() {
+                return Err(format!("order: {name} was restarted before {other} had baked"));
+            }
+        }
+        Ok(())
+    }
+
     fn check_restart(&mut self, entry: &AuditEntry, world: &World) -> Verdict {
         let name = entry.workload.as_str();
         let history = self.workloads.get_mut(name).unwrap();
@@ -129,6 +157,8 @@ impl Oracle {
         // An operator that has seen everything takes all changes so far with one restart.
         history.reasons_to_restart = if self.has_had_doubt { history.reasons_to_restart - 1 } else { 0 };
         history.restarted_on = Some(source_values(world));
+        history.restarted_at = entry.time;
+        history.restarted_for = stale_sources(world, &entry.pods);
         self.spread.check_restart(entry)
     }
 
@@ -170,6 +200,10 @@ impl Oracle {
         if self.workloads[name].is_undone {
             return true;
         }
+        let waits_for = |other: &Name| self.plan.follows(name, other) && self.is_hold_warranted(other, world);
+        if self.workloads.keys().any(waits_for) {
+            return true;
+        }
         // A canary halts the others for as long as it cannot show that the values are good.
         let halts = |(other, history): (&Name, &History)| {
             let is_failed_and_empty = history.has_failed && world.workloads[*other].pods.is_empty();
@@ -191,6 +225,17 @@ fn has_current_values(world: &World, pod: &Pod) -> bool {
     pod.run.as_ref().map(|run| &run.values) == world.current_values(pod).as_ref()
 }
 
+/// The keys, as `source:key`, for which a Ready pod has other values than the current ones.
+fn stale_sources(world: &World, pods: &[Pod]) -> BTreeSet<String> {
+    let mut stale = BTreeSet::new();
+    for pod in pods.iter().filter(|pod| pod.is_ready()) {
+        let (Some(run), Some(current)) = (&pod.run, world.current_values(pod)) else { continue };
+        let keys = run.values.keys().chain(current.keys());
+        stale.extend(keys.filter(|key| run.values.get(*key) != current.get(*key)).cloned());
+    }
+    stale
+}
+
 fn is_stale(world: &World, name: &str) -> bool {
     world.workloads[name].pods.iter().any(|pod| pod.is_ready() && !has_current_values(world, pod))
 }
@@ -202,13 +247,13 @@ fn is_complete(world: &World, name: &str) -> bool {
 }
 
 pub fn is_crashing(pod: &Pod) -> bool {
-    pod.deleted.is_none() && pod.outcome() == Some(Outcome::Crashing)
+    pod.deleted.is_none() && pod.outcome().is_some_and(|outcome| outcome != Outcome::Ready)
 }
 
 /// Whether a pod of the workload shows that the sources, as they are now, keep it from starting.
 fn has_crashed_on_current_values(entry: &AuditEntry, world: &World) -> bool {
-    let is_bad = source_values(world).iter().flatten().any(|value| value.starts_with("crash"));
-    is_bad && entry.pods.iter().any(|pod| is_crashing(pod) && has_current_values(world, pod))
+    let crashes = source_values(world).iter().flatten().any(|value| value.starts_with("crash"));
+    crashes && entry.pods.iter().any(|pod| is_crashing(pod) && has_current_values(world, pod))
 }
 
 fn has_pause(object: &Value) -> bool {

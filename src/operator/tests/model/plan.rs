@@ -1,6 +1,6 @@
 //! What one walk will do. A plan follows from its seed alone, so that it can be repeated and shortened.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use proptest::{
     prelude::Rng,
@@ -14,6 +14,7 @@ pub const SOURCES: [&str; 3] = ["configmap/a", "secret/b", "configmap/c"];
 /// A key that this many workloads read gets a canary.
 pub const FLEET: usize = 3;
 const NAMES: [&str; FLEET] = ["w0", "w1", "w2"];
+const LONG_BAKE: u64 = 40;
 const STEPS: usize = 16;
 
 pub type Name = &'static str;
@@ -44,6 +45,12 @@ pub enum Oddity {
     NodeClocks(i64),
     /// The sources are in an etcd of their own, which begins at this version.
     SecondEtcd(u64),
+    /// The operator's `--bake`, in seconds.
+    Bake(u64),
+    /// The waves of the fleet's workloads.
+    Waves([i32; FLEET]),
+    /// Each workload of the fleet is `after` the next, so that the order is not that of their names.
+    Chain,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -92,15 +99,45 @@ impl Plan {
         ];
         oddities.retain(|_| random.below(5) == 0);
 
+        if random.below(3) == 0 {
+            oddities.push(Oddity::Bake(LONG_BAKE));
+        }
+        if names.len() == FLEET && random.below(2) == 0 {
+            oddities.push(random.pick(&[Oddity::Chain, Oddity::Waves([1, 0, 1]), Oddity::Waves([2, 0, -1])]));
+        }
+
         let mut steps: Vec<_> = (0..STEPS).map(|_| Step::random(&mut random, names)).collect();
         if random.below(4) == 0 {
             steps[0] = Step::FlakyNetwork(seed);
         }
         // The spread of a bad value can be judged only if it meets a fleet that is at rest.
         if names.len() == FLEET && random.below(2) == 0 {
-            steps.insert(random.below(2), Step::Edit(random.pick(&SOURCES), "crash"));
+            let values: &[_] = if oddities.contains(&Oddity::Bake(LONG_BAKE)) {
+                &["exit-2", "exit-25", "fade-25"]
+            } else {
+                &["crash"]
+            };
+            steps.insert(random.below(2), Step::Edit(random.pick(&SOURCES), random.pick(values)));
         }
         Plan { workloads, oddities, steps }
+    }
+
+    pub fn bake(&self) -> Duration {
+        let is_long = self.oddities.contains(&Oddity::Bake(LONG_BAKE));
+        Duration::from_secs(if is_long { LONG_BAKE } else { 5 })
+    }
+
+    /// Whether workload `one` has to wait for `other` directly.
+    pub fn follows(&self, one: &str, other: &str) -> bool {
+        let position = |name| NAMES.iter().position(|known| *known == name).unwrap();
+        let (one, other) = (position(one), position(other));
+        self.oddities.iter().any(|oddity| match oddity {
+            Oddity::Waves(waves) => waves[one] > waves[other],
+            Oddity::Chain => other == one + 1,
+            Oddity::OperatorClock(_) | Oddity::NodeClocks(_) | Oddity::SecondEtcd(_) | Oddity::Bake(_) => {
+                false
+            }
+        })
     }
 
     /// Each plan that lacks one step or one oddity.
@@ -159,6 +196,11 @@ impl Step {
         let steps: Vec<_> = weighted.into_iter().flat_map(|(weight, step)| vec![step; weight]).collect();
         random.pick(&steps)
     }
+}
+
+/// Whether containers fall ill on the value, at once or later.
+pub fn is_bad(value: &str) -> bool {
+    ["crash", "exit", "fade"].iter().any(|prefix| value.starts_with(prefix))
 }
 
 pub struct Random(TestRng);

@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use super::{
     oracle::{Verdict, is_crashing},
-    plan::{FLEET, Name, Plan, Step},
+    plan::{self, FLEET, Name, Plan, Step},
     walk::KEY,
 };
 use crate::operator::tests::fake::{AuditEntry, World};
@@ -17,6 +17,7 @@ const TIME_TO_JUDGE: Duration = Duration::from_secs(15);
 
 pub struct Spread {
     is_fleet: bool,
+    bake: Duration,
     /// Whether the fleet was at rest before the present step.
     was_at_rest: bool,
     is_at_rest: bool,
@@ -38,6 +39,7 @@ impl Spread {
     pub fn new(plan: &Plan) -> Spread {
         Spread {
             is_fleet: plan.workloads.len() >= FLEET,
+            bake: plan.bake(),
             was_at_rest: true,
             is_at_rest: true,
             outbreak: None,
@@ -68,14 +70,14 @@ impl Spread {
         self.is_at_rest = false;
         let Some(outbreak) = &mut self.outbreak else { return };
         outbreak.disturbed.insert(name);
-        // With no workload fit to be the canary, there is no trial.
+        // With no workload that serves, there is no canary.
         if outbreak.disturbed.len() == FLEET && !outbreak.has_visibly_failed {
             self.outbreak = None;
         }
     }
 
     pub fn source_changed(&mut self, step: Step, world: &World) {
-        let is_bad = |source| world.value(source, KEY).is_some_and(|value| value.starts_with("crash"));
+        let is_bad = |source| world.value(source, KEY).is_some_and(|value| plan::is_bad(&value));
         self.outbreak.take_if(|outbreak| !is_bad(outbreak.source));
         if let Step::Edit(source, _) = step
             && is_bad(source)
@@ -96,7 +98,7 @@ impl Spread {
         if time < TIME_TO_JUDGE {
             return;
         }
-        self.is_at_rest = all_are_well && time >= 3 * TIME_TO_JUDGE;
+        self.is_at_rest = all_are_well && time >= 2 * TIME_TO_JUDGE + FLEET as u32 * self.bake;
         let Some(outbreak) = &mut self.outbreak else { return };
         for name in &outbreak.restarted {
             let has_crashed = world.workloads[name].pods.iter().any(is_crashing);

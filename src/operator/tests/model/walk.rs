@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{
     oracle::{Oracle, Verdict},
-    plan::{Name, Oddity, Plan, Random, SOURCES, Shape, Step},
+    plan::{Name, Oddity, Plan, Random, SOURCES, Shape, Step, is_bad},
 };
 use crate::operator::tests::{
     fake::{Fault, Lag, RECORD, Resource},
@@ -74,6 +74,8 @@ impl Walk {
                     }
                 }
                 Oddity::SecondEtcd(version) => rig.store.second_etcd_version = Some(version),
+                Oddity::Bake(seconds) => rig.flags.bake = Duration::from_secs(seconds),
+                Oddity::Waves(_) | Oddity::Chain => {}
             }
         }
         for source in SOURCES {
@@ -82,6 +84,7 @@ impl Walk {
         for (name, shape) in &plan.workloads {
             create(&mut rig, name, *shape);
         }
+        set_order(&mut rig, plan);
         rig.audit = Some(Vec::new());
         rig.start_operator();
         rig.pass(10);
@@ -239,7 +242,7 @@ impl Walk {
         self.take(Step::StopSwitch(false))?;
         for (source, value) in SOURCES.into_iter().zip(self.source_values()) {
             let is_optional = source == SOURCES[2];
-            if value.map_or(!is_optional, |value| value.starts_with("crash")) {
+            if value.map_or(!is_optional, |value| is_bad(&value)) {
                 self.take(Step::Edit(source, "mended"))?;
             }
         }
@@ -305,6 +308,20 @@ fn create(rig: &mut Rig, name: &str, shape: Shape) {
         Shape::OnDeleteStatefulSet => {
             rig.create_stateful_set(name, 2, &sources);
             rig.update(name, |object| object["spec"]["updateStrategy"]["type"] = "OnDelete".into());
+        }
+    }
+}
+
+fn set_order(rig: &mut Rig, plan: &Plan) {
+    for (position, (name, _)) in plan.workloads.iter().enumerate() {
+        for oddity in &plan.oddities {
+            if let Oddity::Waves(waves) = oddity {
+                rig.annotate(name, "wave", &waves[position].to_string());
+            }
+            if let (Oddity::Chain, Some((next, _))) = (oddity, plan.workloads.get(position + 1)) {
+                let kind = rig.workloads[*next].key.resource.kind();
+                rig.annotate(name, "after", &format!("{kind}/{next}"));
+            }
         }
     }
 }
