@@ -13,7 +13,7 @@ if [[ ${1:-} == --dev ]]; then
   options+=(--dev)
   shift
 fi
-(($#)) || set -- annotations window record progress manifests
+(($#)) || set -- annotations window record progress manifests values
 
 # Fuzz the versions of the dependencies that are released.
 [[ fuzz/Cargo.lock -nt Cargo.lock ]] || cp Cargo.lock fuzz/Cargo.lock

@@ -13,6 +13,7 @@ use crate::{
     model::{
         Kinds, MaintenanceWindows, Object, Place, Scope, SourceKind, Time, annotation, dialect, kinds,
         parse_duration, show_duration,
+        verdict::{Unparsed, Verdict},
     },
     state::{Progress, Workload},
 };
@@ -92,6 +93,20 @@ pub fn manifests(text: &str) {
     assert_eq!(once.stream, twice.stream);
 }
 
+/// Checks `value` under a key of each format, and as both halves of a certificate's pair.
+pub fn values(value: &[u8]) {
+    let keys = ["a.json", "a.yaml", "a.toml", "a.xml", "tls.crt", "tls.key"];
+    let values = keys.into_iter().map(|key| (key, value.into())).collect();
+    let verdicts = manifest::value::check_all(&values);
+    // The operator and the commands must come to the same result.
+    assert_eq!(verdicts, manifest::value::check_all(&values));
+    for (_, verdict) in verdicts.iter() {
+        if let Verdict::Unparsed(Unparsed { line: Some(line), .. }) = verdict {
+            assert!((1..=value.len() + 2).contains(line), "{line}");
+        }
+    }
+}
+
 fn object(json: Value) -> Object {
     serde_json::from_value(json).expect("any annotations make an object")
 }
@@ -131,5 +146,6 @@ mod tests {
         run_seeds("record", record);
         run_seeds("progress", progress);
         run_seeds("manifests", manifests);
+        run_seeds("values", |text| values(text.as_bytes()));
     }
 }

@@ -1,7 +1,8 @@
-//! One read of a source's data, of which only digests are kept.
+//! One read of a source's data, of which only digests and verdicts are kept.
 
 use crate::{
     cluster::Error,
+    manifest,
     model::{Data, ResourceVersion, SourceBody, SourceId, Time},
 };
 
@@ -48,17 +49,18 @@ impl Read {
         Read { source: source.clone(), at: None, uids: Vec::new(), serial: 0 }
     }
 
-    /// Reduces the API server's answer to digests. `body` is `None` if the source did not exist.
+    /// Reduces the API server's answer to digests and verdicts. `body` is `None` if the source did not exist.
     pub fn reduce(&self, as_of: ResourceVersion, body: Option<SourceBody>) -> Result<SourceRead, Error> {
         let Some(body) = body else {
             return Ok(SourceRead { as_of, version: as_of, ..SourceRead::default() });
         };
         let former_uids: Vec<_> =
             self.uids.iter().filter(|uid| **uid != body.metadata.uid).cloned().collect();
-        let data = body.reduce(self.source.kind, &former_uids).map_err(|cause| Error::Failed {
-            action: format!("read {}", self.source.name),
-            cause: cause.to_string(),
-        })?;
+        let kind = self.source.kind;
+        let unreadable =
+            |cause| Error::Failed { action: format!("read {}", self.source.name), cause: format!("{cause}") };
+        let mut data = body.reduce(kind, &former_uids).map_err(unreadable)?;
+        data.verdicts = manifest::value::check_all(&body.plain_values(kind).map_err(unreadable)?);
         let metadata = body.metadata;
         Ok(SourceRead {
             as_of,

@@ -62,14 +62,21 @@ impl InputSize {
         self.add(size.nodes, 0)
     }
 
-    /// An alias counts as a copy of its anchor, since that is what the parser makes of it.
     pub(super) fn add_yaml(&mut self, text: &str) -> Result<(), String> {
         self.add_document(text)?;
+        // The events end at a syntax error. The parser stops there too, and reports it.
+        self.add_yaml_events(syntax::events(text).map(|(event, _)| event))
+    }
+
+    /// An alias counts as a copy of its anchor, since that is what the parser makes of it.
+    pub(super) fn add_yaml_events<'a>(
+        &mut self,
+        events: impl Iterator<Item = Event<'a>>,
+    ) -> Result<(), String> {
         let mut anchors: HashMap<usize, Extent> = HashMap::new();
         // These are the collections around the current event, outermost first, each with its anchor if it has one.
         let mut open: Vec<(Option<usize>, Extent)> = Vec::new();
-        // The events end at a syntax error. The parser stops there too, and reports it.
-        for (event, _) in syntax::events(text) {
+        for event in events {
             let (anchor, finished) = match &event {
                 Event::SequenceStart(..) | Event::MappingStart(..) => {
                     open.push((event.anchor_id(), Extent { nodes: 1, bytes: 0 }));

@@ -13,6 +13,7 @@ mod sources;
 mod stamp;
 mod stream;
 mod syntax;
+pub mod value;
 
 pub use apply::apply_over;
 pub use entry::{Entry, entries, latest};

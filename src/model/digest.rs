@@ -14,7 +14,9 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use super::{KeyFilter, Metadata, SmallMap, SourceKind, object::or_default, small_map::tight};
+use super::{
+    KeyFilter, Metadata, SmallMap, SourceKind, object::or_default, small_map::tight, verdict::Verdicts,
+};
 
 /// The first 64 bits of a SHA-256 or an HMAC-SHA-256 over length-prefixed parts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -160,7 +162,7 @@ pub struct SourceBody {
 pub struct NotBase64(String);
 
 /// A source's values by key, decoded from base64.
-type PlainValues<'a> = BTreeMap<&'a str, Cow<'a, [u8]>>;
+pub type PlainValues<'a> = BTreeMap<&'a str, Cow<'a, [u8]>>;
 
 impl SourceBody {
     /// Digests each value. A Secret's are keyed by its UID, and again by each of the `former` UIDs
@@ -190,7 +192,7 @@ impl SourceBody {
         Ok(digest_each(&self.plain_values(kind)?, hmac_key))
     }
 
-    fn plain_values(&self, kind: SourceKind) -> Result<PlainValues<'_>, NotBase64> {
+    pub fn plain_values(&self, kind: SourceKind) -> Result<PlainValues<'_>, NotBase64> {
         let (encoded, plain) = match kind {
             SourceKind::Secret => (&self.data, &self.string_data),
             SourceKind::ConfigMap | SourceKind::ProviderClass => (&self.binary_data, &self.data),
@@ -227,6 +229,8 @@ pub struct Data {
     /// A hash of all keys and values, which is the same for copies of a Secret in different namespaces.
     /// Its key is random for each process, so it must never be stored or shown.
     pub fingerprint: u64,
+    /// What the checks of the values found. The index fills it in, since the parsers are in a higher layer.
+    pub verdicts: Verdicts,
     pub immutable: bool,
     /// The digests are only a guess at what the pods have mounted, so a difference is never a change.
     pub tentative: bool,

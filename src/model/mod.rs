@@ -18,10 +18,11 @@ pub mod small_map;
 mod source;
 mod status;
 mod time;
+pub mod verdict;
 mod window;
 mod workload;
 
-pub use digest::{Data, Digest, Digests, SharedDigests, SourceBody};
+pub use digest::{Data, Digest, Digests, PlainValues, SharedDigests, SourceBody};
 pub use drain::{DrainConstraints, MovedFrom, Node, Pdb, Placement, Taints};
 pub use kinds::{Kind, Kinds};
 pub use method::RestartMethod;
