@@ -6,7 +6,7 @@
 use super::{Facts, Need, Snapshot, Source};
 use crate::{
     model::{Digest, Digests, KeyFilter, ResourceVersion, SourceRef},
-    state::{Record, SourceEntries, SourceEntry, Values, record::MAX_PARKED},
+    state::{Checked, Record, SourceEntries, SourceEntry, Values, record::MAX_PARKED},
 };
 
 pub fn align(facts: &Facts, mut record: Record) -> Result<Record, Need> {
@@ -32,7 +32,7 @@ pub fn align(facts: &Facts, mut record: Record) -> Result<Record, Need> {
         {
             entry = parked;
         }
-        let entry = expand_sum(source, entry);
+        let entry = recall_checks(source, expand_sum(source, entry));
         entries.insert(name.clone(), fit_to_filter(facts, name, source, entry, deployed_unseen)?);
     }
     // Without an entry, a source that stops being ignored would look as if it had just been created.
@@ -83,8 +83,20 @@ fn expand_sum(source: &Source, entry: SourceEntry) -> SourceEntry {
             None => sum == Digest::sum::<&str>([]),
         };
         if let Some(snapshot) = source.history.iter().find(has_sum) {
-            return SourceEntry { values: Values::of(snapshot.data.as_ref(), filter), ..entry };
+            let expanded = SourceEntry::of(entry.version, snapshot.data.as_ref(), filter);
+            return SourceEntry { awaited: entry.awaited, ..expanded };
         }
+    }
+    entry
+}
+
+/// Adds what the checks found to an entry of the first release, if the history still has its values.
+fn recall_checks(source: &Source, mut entry: SourceEntry) -> SourceEntry {
+    if entry.checked.is_none()
+        && let Values::Keys { filter, .. } = &entry.values
+        && let Some(same) = source.history.iter().rfind(|past| !entry.values.differ_from(past.data.as_ref()))
+    {
+        entry.checked = Some(Checked::of(same.data.as_ref(), filter).shared());
     }
     entry
 }
@@ -100,7 +112,8 @@ fn fit_to_filter(
     let Values::Keys { filter: recorded, digests } = &entry.values else { return Ok(entry) };
     let kept = recorded.intersect(&source.filter);
     if kept == source.filter {
-        return Ok(SourceEntry::new(entry.version, Values::Keys { filter: kept, digests: digests.clone() }));
+        let values = Values::Keys { filter: kept, digests: digests.clone() };
+        return Ok(SourceEntry { values, awaited: false, ..entry });
     }
 
     let snapshot = match find_baseline(facts, name, source, &entry, deployed_unseen)? {
@@ -111,19 +124,23 @@ fn fit_to_filter(
             let version =
                 if entry.awaited { entry.version } else { entry.version.max(source.latest.version) };
             let values = Values::Keys { filter: kept, digests: digests.clone() };
-            return Ok(SourceEntry { version, values, awaited: true });
+            return Ok(SourceEntry { version, values, awaited: true, ..entry });
         }
     };
     let version = snapshot.map_or(entry.version, |snapshot| entry.version.max(snapshot.version));
     let data = snapshot.and_then(|snapshot| snapshot.data.as_ref());
     if kept == KeyFilter::NONE {
-        return Ok(SourceEntry::new(version, Values::of(data, &source.filter)));
+        return Ok(SourceEntry::of(version, data, &source.filter));
     }
     let added =
         data.into_iter().flat_map(|data| data.within(&source.filter)).filter(|(key, _)| !kept.covers(key));
     let merged: Digests =
         digests.within(&kept).chain(added).map(|(key, digest)| (key.clone(), digest)).collect();
-    Ok(SourceEntry::new(version, Values::Keys { filter: source.filter.clone(), digests: merged.into() }))
+    let values = Values::Keys { filter: source.filter.clone(), digests: merged.into() };
+    let checked = entry
+        .checked
+        .map(|recorded| Checked::of(data, &source.filter).with_keys_of(&recorded, &kept).shared());
+    Ok(SourceEntry { version, values, awaited: false, checked })
 }
 
 enum Baseline<'a> {

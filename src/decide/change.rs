@@ -218,7 +218,7 @@ fn earliest_of(one: FirstObserved, other: FirstObserved) -> FirstObserved {
 
 fn latest_entry(source: &Source, entry: &SourceEntry) -> SourceEntry {
     let version = source.latest.version.max(entry.version);
-    SourceEntry::new(version, Values::of(source.latest.data.as_ref(), &source.filter))
+    SourceEntry::of(version, source.latest.data.as_ref(), &source.filter)
 }
 
 /// Identifies the way from `entries` to the current values. The operator and the commands both compute

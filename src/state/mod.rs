@@ -6,6 +6,7 @@
 
 mod bake;
 mod canary;
+mod checked;
 mod progress;
 pub mod record;
 mod stored;
@@ -17,6 +18,7 @@ mod workload;
 
 pub use bake::{Bake, BakeStart};
 pub use canary::{CanaryKeys, CanaryStage, CanaryState};
+pub use checked::Checked;
 pub use progress::{Author, Extra, Progress, Task};
 pub use record::Record;
 pub use stored::Stored;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use std::sync::Arc;
 
 use super::{record::*, *};
-use crate::model::{Data, Digest, Digests, KeyFilter, ResourceVersion};
+use crate::model::{Data, Digest, Digests, KeyFilter, ResourceVersion, Time};
 
 const GOLDEN: &str = include_str!("../../tests/golden/record-v1.json");
 
@@ -41,6 +41,7 @@ fn entries() -> impl Strategy<Value = SourceEntries> {
                 version: ResourceVersion(version),
                 values: Values::Keys { filter, digests: keys.into() },
                 awaited,
+                checked: None,
             }
         },
     );
@@ -82,10 +83,13 @@ proptest! {
 #[test]
 fn the_largest_record_fits_in_an_annotation() {
     let keys: Digests = (0..50).map(|key| (format!("{key:0253}"), Digest::default())).collect();
-    let entry = SourceEntry::new(
+    let mut entry = SourceEntry::new(
         ResourceVersion(u64::MAX),
         Values::Keys { filter: KeyFilter::ALL, digests: keys.clone().into() },
     );
+    let pem = keys.keys().map(|key| (key.clone(), Some(Time::default()))).collect();
+    entry.checked =
+        Some(Checked { flawed: keys.keys().cloned().collect(), pem, ..Checked::default() }.shared());
     let name = |source| format!("configmap/{source:0253}").parse().unwrap();
     let sources: SourceEntries = (0..MAX_SOURCES).map(|source| (name(source), entry.clone())).collect();
     let mut record = Record::clone(Stored::read(Some(GOLDEN), "workload-uid").record().unwrap());
@@ -109,6 +113,16 @@ fn read(record: &Value) -> Stored {
 fn fields_added_since_the_first_release_are_pinned() {
     let golden: Value =
         serde_json::from_str(include_str!("../../tests/golden/record-v1-additions.json")).unwrap();
+    let stored = read(&golden);
+    let record = stored.record().unwrap();
+    assert!(record.unknown.is_empty());
+    assert_eq!(serde_json::from_str::<Value>(&record.encode()).unwrap(), golden);
+}
+
+#[test]
+fn what_the_checks_found_is_pinned() {
+    let golden: Value =
+        serde_json::from_str(include_str!("../../tests/golden/record-v1-checked.json")).unwrap();
     let stored = read(&golden);
     let record = stored.record().unwrap();
     assert!(record.unknown.is_empty());

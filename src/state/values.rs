@@ -1,30 +1,39 @@
 //! The values of one source that a workload's pods started with, as digests.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Data, Digest, KeyFilter, ResourceVersion, SharedDigests, SmallMap, SourceRef, small_map};
+use super::Checked;
+use crate::model::{
+    Data, Digest, KeyFilter, ResourceVersion, SharedDigests, SmallMap, SourceRef, small_map, verdict::Format,
+};
 
 pub type SourceEntries = SmallMap<SourceRef, SourceEntry>;
 
 /// One source, as the pods saw it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "StoredEntry", into = "StoredEntry")]
 pub struct SourceEntry {
     /// The source's resourceVersion. Only a later one can have given a pod other values.
-    #[serde(rename = "rv")]
     pub version: ResourceVersion,
-    #[serde(flatten)]
     pub values: Values,
     /// A required source or key is missing, and has kept every pod from starting. The missing keys are
     /// left out of the filter, so that their first appearance is not a change.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub awaited: bool,
+    /// What the checks found in these values. The first release did not record that.
+    pub checked: Option<Arc<Checked>>,
 }
 
 impl SourceEntry {
     pub fn new(version: ResourceVersion, values: Values) -> SourceEntry {
-        SourceEntry { version, values, awaited: false }
+        SourceEntry { version, values, awaited: false, checked: None }
+    }
+
+    /// The entry of pods that started on `data`, which is `None` for a source that does not exist.
+    pub fn of(version: ResourceVersion, data: Option<&Data>, filter: &KeyFilter) -> SourceEntry {
+        let checked = Some(Checked::of(data, filter).shared());
+        SourceEntry { version, values: Values::of(data, filter), awaited: false, checked }
     }
 
     /// The entry of a source of which no key is recorded yet.
@@ -44,6 +53,53 @@ impl SourceEntry {
     /// Whether the source had no tracked key, or did not exist.
     pub fn is_empty(&self) -> bool {
         matches!(&self.values, Values::Keys { filter, digests } if digests.within(filter).next().is_none())
+    }
+}
+
+/// An entry in which the checks found nothing equals one from the first release, so that an upgrade does
+/// not write every record again.
+impl PartialEq for SourceEntry {
+    fn eq(&self, other: &SourceEntry) -> bool {
+        let SourceEntry { version, values, awaited, checked } = self;
+        let nothing = Checked::default();
+        *version == other.version
+            && *values == other.values
+            && *awaited == other.awaited
+            && checked.as_deref().unwrap_or(&nothing) == other.checked.as_deref().unwrap_or(&nothing)
+    }
+}
+
+impl Eq for SourceEntry {}
+
+/// The wire format of [`SourceEntry`].
+#[derive(Serialize, Deserialize)]
+struct StoredEntry {
+    rv: ResourceVersion,
+    #[serde(flatten)]
+    values: Values,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    awaited: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    checked: Option<Checked>,
+}
+
+impl From<StoredEntry> for SourceEntry {
+    fn from(StoredEntry { rv, values, awaited, checked }: StoredEntry) -> SourceEntry {
+        SourceEntry { version: rv, values, awaited, checked: checked.map(Checked::shared) }
+    }
+}
+
+impl From<SourceEntry> for StoredEntry {
+    fn from(SourceEntry { version, values, awaited, checked }: SourceEntry) -> StoredEntry {
+        let checked = checked.and_then(|checked| match &values {
+            Values::Sum(_) => Some(checked.without_key_names()),
+            // An empty object says that every key with a format parsed, and is of no use without such a key.
+            Values::Keys { filter, digests } => {
+                let has_format = digests.within(filter).any(|(key, _)| Format::of_key(key).is_some());
+                (has_format || !checked.is_empty()).then(|| Checked::clone(&checked))
+            }
+        });
+        StoredEntry { rv: version, values, awaited, checked }
     }
 }
 

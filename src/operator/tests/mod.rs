@@ -19,3 +19,4 @@ mod process;
 mod records;
 mod rig;
 mod staleness;
+mod validation;
