@@ -36,6 +36,7 @@ mod scope;
 mod settle;
 mod stages;
 mod tenants;
+mod validation;
 mod walk;
 mod watches;
 

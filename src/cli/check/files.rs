@@ -12,10 +12,11 @@ use crate::{
         files::{FileArgs, FileEntry},
         output::warn,
     },
-    manifest::{Entry, RepeatedKey, SourceSet, UNNAMED},
+    manifest::{self, Entry, RepeatedKey, SourceSet, UNNAMED},
     model::{
         Annotations, KeyFilter, Metadata, Object, Pdb, Place, Scope, SourceId, SourceRef, SourceSettings,
-        dialect, text,
+        Time, dialect, text,
+        verdict::{Fault, Verdict},
     },
     state::Workload,
     view::MissingInput,
@@ -29,6 +30,7 @@ pub fn check(files: &FileArgs, args: &ClusterArgs) -> Result<Vec<ObjectFindings>
     }
     let inventory = Inventory::new(&objects, args.namespace().unwrap_or(UNNAMED));
 
+    let now = Time::from(jiff::Timestamp::now());
     let mut faulty = Vec::new();
     for object in &objects {
         let entry = &object.entry;
@@ -36,6 +38,7 @@ pub fn check(files: &FileArgs, args: &ClusterArgs) -> Result<Vec<ObjectFindings>
             Some(workload) => inventory.check_workload(&workload, entry),
             None => findings::in_other_object(&entry.value, place_of(entry)),
         };
+        findings.extend(invalid_values(entry, now));
         findings.extend(object.repeated_keys.iter().map(describe_repeat));
         if !findings.is_empty() {
             faulty.push(ObjectFindings {
@@ -58,6 +61,30 @@ fn place_of(entry: &Entry) -> Option<Place> {
     } else {
         None
     }
+}
+
+/// A file does not show what parsed before, so a value that may be meant not to parse is passed over.
+fn invalid_values(entry: &Entry, now: Time) -> Vec<String> {
+    let (Some(id), Ok(body)) = (entry.source_id(), entry.source_body()) else { return Vec::new() };
+    let Ok(values) = body.plain_values(id.kind) else { return Vec::new() };
+    if dialect::source_settings(&body.metadata.annotations).0.without_validation {
+        return Vec::new();
+    }
+    let mut found = Vec::new();
+    for (key, verdict) in manifest::value::check_all(&values).iter() {
+        let fault = match verdict {
+            Verdict::Unparsed(unparsed) if unparsed.may_be_intended => None,
+            Verdict::Unparsed(unparsed) => Some(Fault::Unparsed(*unparsed)),
+            Verdict::Pem(pem) => pem.mismatch(&KeyFilter::ALL).or(pem.out_of_date(now)),
+        };
+        if let Some(fault) = fault {
+            found.push(format!(
+                "key {} {fault}: correct it, or set freshen.dev/validate: \"false\"",
+                key.escape_debug()
+            ));
+        }
+    }
+    found
 }
 
 fn describe_repeat(RepeatedKey { key, annotation, .. }: &RepeatedKey) -> String {
