@@ -58,6 +58,12 @@ fn a_value_that_parses_or_has_no_format_leaves_no_verdict() {
 }
 
 #[test]
+fn any_number_of_yaml_comments_is_accepted() {
+    let comments = "# note\n".repeat(5000);
+    assert_eq!(unparsed("a.yaml", &format!("a:\n{comments}-\n{comments}  b: [\n{comments}  c]\n")), None);
+}
+
+#[test]
 fn utf_16_is_read_by_its_byte_order_mark() {
     for (text, is_valid) in [("\u{feff}<a/>", true), ("\u{feff}<a>", false)] {
         let bytes: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();

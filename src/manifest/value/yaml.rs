@@ -1,13 +1,15 @@
 //! Checks a value as a stream of YAML documents. Only the parser's events are read, so no alias is expanded.
 
-use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, StructureStyle};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, StructureStyle, options};
 
 use super::Failure;
 use crate::manifest::InputSize;
 
 pub fn check(text: &str) -> Result<(), Failure> {
     let mut outcome = Ok(());
-    let events = Parser::new_from_str(text).map_while(|parsed| match parsed {
+    // The parser limits how many comments in a row it reports, and a values file can have hundreds.
+    let options = options! { emit_comments: false };
+    let events = Parser::new_from_str_with_options(text, options).map_while(|parsed| match parsed {
         // `port: {{ .Port }}` is a map whose key is a map. No program means that, and most refuse it.
         Ok((Event::MappingStart(StructureStyle::Flow, ..), span))
             if span
@@ -23,7 +25,7 @@ pub fn check(text: &str) -> Result<(), Failure> {
             outcome = match error.kind() {
                 // Most parsers take `args: [-f, -]`, although YAML 1.2 does not. The rest goes unchecked.
                 ErrorKind::PlainScalarStartsWithDashFlowIndicator => Ok(()),
-                ErrorKind::RecursionLimitExceeded | ErrorKind::TooManyComments => Err(Failure::PastLimit),
+                ErrorKind::RecursionLimitExceeded => Err(Failure::PastLimit),
                 _ => Err(Failure::Syntax { line: error.marker().line().max(1) }),
             };
             None
