@@ -161,7 +161,7 @@ impl Change {
 
     pub fn to_pending(&self, old_pods: Option<OldPods>) -> PendingChange {
         let sources = self.drifts.iter().map(|drift| drift.source.clone()).collect();
-        PendingChange { change: self.digest, first_edit: self.first, sources, old_pods }
+        PendingChange { change: self.digest, first_edit: self.first, sources, old_pods, halted_on: None }
     }
 
     pub fn burst(&self, facts: &Facts) -> Burst {

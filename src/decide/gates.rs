@@ -13,6 +13,10 @@ pub fn approval(record: &Record, change: &Change) -> String {
     Digest::of([&record.uid, &change.digest.to_string(), &milliseconds.to_string()]).to_string()
 }
 
+pub fn is_approved(facts: &Facts, record: &Record, change: &Change) -> bool {
+    facts.workload.approved.as_ref().is_some_and(|given| *given == approval(record, change))
+}
+
 /// Whether a hold still applies, given whether the change is approved.
 pub fn applies(hold: &Hold, is_approved: bool) -> bool {
     !(is_approved && hold.reason().yields_to_approval())
@@ -51,8 +55,7 @@ impl Gates<'_> {
     }
 
     pub fn is_approved(&self) -> bool {
-        let given = self.facts.workload.approved.as_ref();
-        given.is_some_and(|given| *given == approval(self.record, self.change))
+        is_approved(self.facts, self.record, self.change)
     }
 
     /// Whether the last restart failed.

@@ -175,6 +175,7 @@ impl Failed {
     pub fn name(&self, reader: &WorkloadId) -> String {
         match self {
             Failed::Canary(id) => format!("the canary {}", name_for(reader, id)),
+            Failed::EarlierCanary => "a canary".into(),
             Failed::Predecessor(id) => format!("{}, which has to go first,", name_for(reader, id)),
             Failed::TooMany(ids) => join_truncated(ids.iter().map(|id| name_for(reader, id))),
         }
@@ -183,7 +184,7 @@ impl Failed {
     fn first(&self) -> Option<&WorkloadId> {
         match self {
             Failed::Canary(id) => Some(id),
-            Failed::Predecessor(_) => None,
+            Failed::EarlierCanary | Failed::Predecessor(_) => None,
             Failed::TooMany(ids) => ids.first(),
         }
     }

@@ -7,8 +7,8 @@ use super::{
     Action, Change, Facts, Need, Outcome, Phase, RolloutRequest, StepAction, Transition, Wait, bake,
     baseline, canary,
     decision::Notes,
-    gates::Gates,
-    hold::CANNOT_START,
+    gates::{self, Gates},
+    hold::{CANNOT_START, Hold},
     load, missing, order,
     pending::{self, Evidence, Pending},
     phase, record_write, restart, undo, validation, warnings,
@@ -51,7 +51,7 @@ pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -
 
     // 3. How is the last restart going?
     let mut phase = phase::of_last_restart(facts, &mut record, change.as_ref(), notes, now)?;
-    let obstacle = obstacle_to_run(facts, change.as_ref(), notes, now);
+    let obstacle = obstacle_to_run(facts, change.as_ref(), &record, notes, now);
     if let Some(explanation) = &obstacle
         && phase == Phase::Applying
     {
@@ -87,7 +87,15 @@ pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -
             record_write::set_pending(&mut record, change.to_pending(old_pods));
             let gates = Gates { facts, change, record: &record, phase: &phase, blocks_drain, now };
             let pending = pending::advance(&gates, notes)?;
-            act_on(pending, &gates, notes, &mut assessment)
+            let wait = match &pending {
+                Pending::Queued { hold: Some(Hold::Scheduler(wait)), .. } => Some(wait.clone()),
+                _ => None,
+            };
+            let status = act_on(pending, &gates, notes, &mut assessment);
+            if let Some(wait) = wait {
+                order::note_halt(facts, &wait, &mut record);
+            }
+            status
         }
     };
 
@@ -177,13 +185,25 @@ fn land(
 
 /// Why a pod-by-pod restart must evict no further pod. A new pod reads the current values, so one bad
 /// edit during the run would turn each eviction into the loss of a serving pod.
-fn obstacle_to_run(facts: &Facts, change: Option<&Change>, notes: &mut Notes, now: Time) -> Option<String> {
+fn obstacle_to_run(
+    facts: &Facts,
+    change: Option<&Change>,
+    record: &Record,
+    notes: &mut Notes,
+    now: Time,
+) -> Option<String> {
     facts.workload.operator_progress()?;
     if !facts.untracked_missing.is_empty() {
         return Some(format!("{} does not exist, {CANNOT_START}", join_truncated(&facts.untracked_missing)));
     }
     let change = change?;
-    let sources = order::changed_sources(facts, change, notes, now);
+    if gates::is_approved(facts, record, change) {
+        return None;
+    }
+    if let Some(invalid) = validation::check(facts, change, record, now) {
+        return Some(format!("new pods would read a later change that is invalid: {}", invalid.explanation));
+    }
+    let sources = order::changed_sources(facts, change, record, notes, now);
     let halt =
         facts.operator.scheduler?.halt(&facts.workload.id, &sources, &canary::shared_keys(facts, change))?;
     let (Wait::Halted(failed, _) | Wait::Retry(failed)) = halt else { return None };

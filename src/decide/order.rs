@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Change, ChangedSource, Drift, Facts, GroupId, OldCopies, Outcome, Phase, Role, Source, bake,
+    Change, ChangedSource, Drift, Facts, Failed, GroupId, OldCopies, Outcome, Phase, Role, Source, Wait,
+    bake,
     decision::{BRIEF_WAIT, Notes},
 };
 use crate::{
@@ -17,13 +18,19 @@ const MAX_WAIT_FOR_COPIES: Duration = Duration::from_secs(600);
 const MAX_CYCLE_SEARCH: usize = 64;
 
 /// What the scheduler has to know of each source of the change.
-pub fn changed_sources(facts: &Facts, change: &Change, notes: &mut Notes, now: Time) -> Vec<ChangedSource> {
+pub fn changed_sources(
+    facts: &Facts,
+    change: &Change,
+    record: &Record,
+    notes: &mut Notes,
+    now: Time,
+) -> Vec<ChangedSource> {
     let mut changed = Vec::new();
     for drift in &change.drifts {
         let Some(source) = facts.sources.get(&drift.source) else { continue };
         let namespace = &facts.workload.id.namespace;
         let mut old_copies = OldCopies::NotAwaited;
-        let awaited_until = drift.first.at + MAX_WAIT_FOR_COPIES;
+        let awaited_until = last_edited(source, drift) + MAX_WAIT_FOR_COPIES;
         if facts.rules.is_shared(&drift.source) && now < awaited_until {
             notes.requeue_by(awaited_until);
             old_copies = old_values(source, drift);
@@ -33,9 +40,32 @@ pub fn changed_sources(facts: &Facts, change: &Change, notes: &mut Notes, now: T
             name: drift.source.clone(),
             keys: named_keys(drift.keys.clone().unwrap_or_default()),
             old_copies,
+            was_halted: record
+                .pending
+                .as_ref()
+                .is_some_and(|pending| pending.halted_on.as_ref() == Some(&drift.source)),
         });
     }
     changed
+}
+
+/// An edit that a list revealed is older than that list, and each failover must not renew the wait for it.
+fn last_edited(source: &Source, drift: &Drift) -> Time {
+    if !drift.last.unseen {
+        return drift.last.at;
+    }
+    drift.first.at.max(source.latest.written.unwrap_or_default()).min(drift.last.at)
+}
+
+/// Records that a canary has failed on the values of the workload's copy of a shared source. Once the
+/// canary's own copy is corrected, its record no longer says so.
+pub fn note_halt(facts: &Facts, wait: &Wait, record: &mut Record) {
+    if let Wait::Halted(Failed::Canary(_), source) = wait
+        && facts.rules.is_shared(source)
+        && let Some(pending) = &mut record.pending
+    {
+        pending.halted_on = Some(source.clone());
+    }
 }
 
 /// Where the keys are not known, or are too many, the source counts whole.

@@ -122,7 +122,7 @@ pub fn advance(gates: &Gates, notes: &mut Notes) -> Result<Pending, Need> {
         change: change.digest,
         since: change.first.at,
         shared_keys: canary::shared_keys(facts, change),
-        sources: order::changed_sources(facts, change, notes, now),
+        sources: order::changed_sources(facts, change, record, notes, now),
         urgency,
         canary_rank: canary::rank(facts.workload, &facts.policy.order, health::lately_lost_a_pod(facts, now)),
     };

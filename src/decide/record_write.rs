@@ -11,10 +11,13 @@ use crate::{
     state::{Record, record::PendingChange},
 };
 
-pub fn set_pending(record: &mut Record, pending: PendingChange) {
+pub fn set_pending(record: &mut Record, mut pending: PendingChange) {
     // `strategy: notify` reports each change, and a hold that stayed on record would count as reported.
     if record.pending.as_ref().is_some_and(|before| before.change != pending.change) {
         record.hold.take_if(|hold| hold.reason == Reason::Notify);
+    }
+    if let Some(before) = record.pending.take_if(|before| before.change == pending.change) {
+        pending.halted_on = before.halted_on;
     }
     record.pending = Some(Box::new(pending));
 }

@@ -69,6 +69,7 @@ pub fn account_for_undo(facts: &Facts, mut record: Record, notes: &mut Notes) ->
         first_edit: restart.first_edit,
         sources: old_values.keys().cloned().chain(changed_since).collect(),
         old_pods: Some(old_pods),
+        halted_on: None,
     }));
     record.sources.extend(old_values);
     // Whoever undid the canary's restart had a reason, so the other readers must not follow.

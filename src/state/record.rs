@@ -84,6 +84,9 @@ pub struct PendingChange {
     pub sources: Vec<SourceRef>,
     #[serde(rename = "earlier", default, skip_serializing_if = "Option::is_none")]
     pub old_pods: Option<OldPods>,
+    /// The shared source on whose present values a canary has failed.
+    #[serde(rename = "haltedOn", default, skip_serializing_if = "Option::is_none")]
+    pub halted_on: Option<SourceRef>,
 }
 
 /// The pods from before one change. The change has landed once they are gone, whatever replaced them.

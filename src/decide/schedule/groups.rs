@@ -60,7 +60,8 @@ impl Groups {
             let later = self.summary(group, wave);
             let order_has_changed = has_moved && old.is_some() && new.is_some();
             if order_has_changed || verdict(old) != verdict(new) {
-                affected.extend(self.requests_in_waves(group, i32::MIN, i32::MAX));
+                let all_readers = group.with_values(None).unwrap_or_else(|| group.clone());
+                affected.extend(self.requests_in_waves(&all_readers, i32::MIN, i32::MAX));
             }
             if earlier.debouncing != later.debouncing {
                 affected.extend(self.requests_in_waves(group, wave, wave));

@@ -65,6 +65,8 @@ pub struct ChangedSource {
     /// The keys that have changed, or only [`CanaryKeys::WHOLE`].
     pub keys: Vec<String>,
     pub old_copies: OldCopies,
+    /// The workload's record says that a canary has failed on these values of a shared source.
+    pub was_halted: bool,
 }
 
 /// The copies of a shared source that are expected to change as the workload's own has.
@@ -134,6 +136,8 @@ pub enum Wait {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Failed {
     Canary(WorkloadId),
+    /// A canary that failed before this process watched, and whose own copy has changed since.
+    EarlierCanary,
     /// A workload that has to go first, by its wave or by `freshen.dev/after`.
     Predecessor(WorkloadId),
     /// As many workloads as `--max-failures`.

@@ -62,10 +62,26 @@ impl Scheduler {
                 }
             }
         }
-        if let Some(failed) = self.groups.failed_earlier.get(&source.group) {
+        let is_untried =
+            shared_keys.of_source(&source.name).any(|(key, _)| !self.has_passed(&source.group, key));
+        if retrying.is_some() || !is_untried {
+            return retrying;
+        }
+
+        // The copies of a shared source are corrected one by one. So the canary's may have left the bad
+        // values before the reader's, or the reader's may have left them first.
+        if let Some(failed) = self.groups.failed_earlier.get(&source.group)
+            && !self.follows(failed, reader)
+        {
             return Some((Failed::Canary(failed.clone()), false));
         }
-        retrying
+        if source.was_halted && !self.groups.canaries.has(&source.group) {
+            return Some((Failed::EarlierCanary, false));
+        }
+        let on_old_copies =
+            self.old_groups(source).flat_map(|old| self.groups.failed.get(&old).next().cloned());
+        let (_, failed) = on_old_copies.into_iter().find(|(_, failed)| !self.follows(failed, reader))?;
+        Some((Failed::Canary(failed), true))
     }
 
     fn too_many_failures(&self, reader: &WorkloadId, source: &ChangedSource) -> Option<(Failed, bool)> {
@@ -126,22 +142,26 @@ impl Scheduler {
 
     /// Copies change seconds or minutes apart, and production's may well be the first.
     fn has_earlier_wave_on_old_copy(&self, source: &ChangedSource, wave: i32) -> bool {
-        let has_earlier_wave =
-            |group: &GroupId| self.groups.copies.get(group).next().is_some_and(|(first, _)| *first < wave);
-        match &source.old_copies {
-            OldCopies::NotAwaited => false,
-            OldCopies::Holding(fingerprints) => fingerprints
-                .iter()
-                .filter_map(|old| source.group.with_values(Some(*old)))
-                .any(|it| has_earlier_wave(&it)),
-            OldCopies::Any => {
-                let Some(any_copy) = source.group.with_values(None) else { return false };
+        self.old_groups(source)
+            .any(|old| self.groups.copies.get(&old).next().is_some_and(|(first, _)| *first < wave))
+    }
+
+    /// The groups whose copies of a shared source are expected to change as the reader's own has.
+    fn old_groups(&self, source: &ChangedSource) -> impl Iterator<Item = GroupId> + use<> {
+        let mut old = Vec::new();
+        match (&source.old_copies, source.group.with_values(None)) {
+            (OldCopies::NotAwaited, _) | (_, None) => {}
+            (OldCopies::Holding(fingerprints), Some(any_copy)) => {
+                old.extend(fingerprints.iter().filter_map(|values| any_copy.with_values(Some(*values))));
+            }
+            (OldCopies::Any, Some(any_copy)) => {
                 let groups = self.groups.copies.starting_at(&any_copy).map(|(group, _)| group);
-                let mut of_this_source =
+                let of_this_source =
                     groups.take_while(|group| group.with_values(None).as_ref() == Some(&any_copy));
-                of_this_source.any(|group| *group != source.group && has_earlier_wave(group))
+                old.extend(of_this_source.filter(|group| **group != source.group).cloned());
             }
         }
+        old.into_iter()
     }
 
     /// The canary that `reader` has to wait for, if one is running or about to be chosen.

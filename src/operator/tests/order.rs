@@ -215,11 +215,18 @@ fn copies_with_other_values_are_another_change() {
     assert_eq!(restarts(&rig), [1, 0, 1]);
     assert!(rig.notes("Halted")[0].contains("the canary deployment/dev in dev failed"));
 
+    // A second bad value reaches the other copy first, and still waits for the canary that has failed.
+    rig.edit("prod:configmap/ca-1", "CA", "crash-2");
+    rig.pass(60);
+    assert_eq!((restarts(&rig), rig.hold("prod:prod").as_str()), (vec![1, 0, 1], "CanaryRetry"));
+    rig.edit("dev:configmap/ca-1", "CA", "crash-2");
+    rig.pass(60);
+
     // The canary's copy is corrected, and that of prod is not.
     rig.edit("dev:configmap/ca-1", "CA", "2");
     rig.pass(60);
-    assert_eq!((restarts(&rig), rig.hold("prod:prod").as_str()), (vec![2, 0, 1], "Halted"));
+    assert_eq!((restarts(&rig), rig.hold("prod:prod").as_str()), (vec![3, 0, 1], "Halted"));
     rig.start_operator();
     rig.pass(60);
-    assert_eq!((restarts(&rig), rig.hold("prod:prod").as_str()), (vec![2, 0, 1], "Halted"));
+    assert_eq!((restarts(&rig), rig.hold("prod:prod").as_str()), (vec![3, 0, 1], "Halted"));
 }

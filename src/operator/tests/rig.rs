@@ -182,7 +182,9 @@ impl Rig {
                 self.runtime.block_on(advance(jump.min(end - self.store.now)));
                 self.run_until(self.runtime.block_on(async { self.start.elapsed() }) + MOMENT);
             }
-            let idle = self.store.writes == writes && !self.server.has_requests_in_flight();
+            let idle = self.store.writes == writes
+                && !self.server.has_requests_in_flight()
+                && self.next_illness().is_none();
             jump = if idle { IDLE.max(2 * jump) } else { Duration::ZERO };
         }
     }

@@ -245,3 +245,16 @@ fn a_window_is_warned_of_only_if_it_opens_too_late_for_a_certificate_that_change
         assert_eq!((rig.hold("web").as_str(), rig.notes("CertificateExpiring").len()), ("Window", warnings));
     }
 }
+
+#[test]
+fn a_pod_by_pod_restart_evicts_no_further_pod_onto_an_invalid_value() {
+    let mut rig = running(APP, &[("app.json", "1")]);
+    rig.annotate("web", "strategy", "evict");
+    rig.create_budget("web", 2);
+    rig.edit(APP, "app.json", "2");
+    rig.pass(20);
+    rig.edit(APP, "app.json", "{");
+    rig.create_budget("web", 1);
+    rig.pass(60);
+    assert_eq!((rig.serving("web", "app.json"), rig.hold("web").as_str()), (vec!["1", "1"], "Invalid"));
+}

@@ -83,6 +83,9 @@ impl Pod {
             object["metadata"]["deletionTimestamp"] = rfc3339(timestamp(deleted + GRACE_PERIOD)).into();
             object["metadata"]["deletionGracePeriodSeconds"] = GRACE_PERIOD.as_secs().into();
         }
+        if self.is_unschedulable {
+            object["spec"]["nodeName"] = Value::Null;
+        }
         object["status"] = self.status();
         store.put(&self.key, object);
     }
