@@ -48,8 +48,9 @@ pub struct Rules {
 impl Rules {
     pub const DEFAULT_BAKE: Duration = Duration::from_secs(5);
 
+    /// A workload that watches another namespace's copy has no say in that copy's change.
     pub fn is_shared(&self, source: &SourceRef) -> bool {
-        self.shared_sources.iter().any(|pattern| pattern.matches_local(source.kind, &source.name))
+        self.shared_sources.iter().any(|pattern| pattern.matches(source))
     }
 
     /// For the command line, which learns from the record what the operator's flags hold back.

@@ -101,6 +101,8 @@ fn the_largest_record_fits_in_an_annotation() {
     for source in sources.keys() {
         canary_keys.insert(source, keys.keys().take(30).map(String::as_str), Some(&data));
     }
+    record.unbaked = sources.keys().cloned().collect();
+    record.shared = sources.keys().cloned().collect();
     record.sources = sources;
     assert!(record.encode().len() < 256 * 1024, "{}", record.encode().len());
 }
@@ -111,12 +113,16 @@ fn read(record: &Value) -> Stored {
 
 #[test]
 fn fields_added_since_the_first_release_are_pinned() {
-    let golden: Value =
-        serde_json::from_str(include_str!("../../tests/golden/record-v1-additions.json")).unwrap();
-    let stored = read(&golden);
-    let record = stored.record().unwrap();
-    assert!(record.unknown.is_empty());
-    assert_eq!(serde_json::from_str::<Value>(&record.encode()).unwrap(), golden);
+    for text in [
+        include_str!("../../tests/golden/record-v1-additions.json"),
+        include_str!("../../tests/golden/record-v1-stages.json"),
+    ] {
+        let golden: Value = serde_json::from_str(text).unwrap();
+        let stored = read(&golden);
+        let record = stored.record().unwrap();
+        assert!(record.unknown.is_empty());
+        assert_eq!(serde_json::from_str::<Value>(&record.encode()).unwrap(), golden);
+    }
 }
 
 #[test]
