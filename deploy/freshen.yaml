@@ -257,6 +257,7 @@ spec:
           imagePullPolicy: IfNotPresent
           args:
             - run
+            - --bake=5s
             - --canary=true
             - --dialects=reloader,wave
             - --kinds=deployments,statefulsets,daemonsets,replicasets,replicationcontrollers,jobs,cronjobs,rollouts.argoproj.io,clonesets.apps.kruise.io,statefulsets.apps.kruise.io,daemonsets.apps.kruise.io,services.serving.knative.dev,deploymentconfigs.apps.openshift.io
@@ -266,6 +267,7 @@ spec:
             - --log-format=text
             - --log-level=info
             - --max-concurrent=10
+            - --max-failures=2
             - --max-restarts=5/10m
             - --rollout-timeout=10m
             - --settle=3s

@@ -62,6 +62,22 @@ dryRun: false
 
 # Try a key that three or more workloads read on one of them first.
 canary: true
+# How long a restarted workload must stay healthy before those that wait for it follow, unless it has a
+# freshen.dev/bake. values-production.yaml sets minutes.
+bake: 5s
+# Halt a change once this many workloads have failed on it. A canary counts alone. 0 for never.
+maxFailures: 2
+# Sources whose copies in different namespaces are one change, with one canary and one order of waves,
+# as in [configmap/ca, secret/tls-*]. A failure in one of those namespaces then halts the others.
+sharedSources: []
+# The Prometheus in which freshen.dev/alerts are looked up, as in http://prometheus-operated.monitoring:9090.
+prometheusUrl: ""
+# Instead of prometheusUrl, for a URL with a credential in it.
+prometheusUrlFrom:
+  # A Secret in the release's namespace that holds the URL.
+  existingSecret: ""
+  # The URL's key in that Secret.
+  key: url
 # The most rollouts in progress at a time. 0 for no limit.
 maxConcurrent: 10
 # The most restarts of one workload in a period, up to 100. 0 for no limit.
@@ -105,7 +121,8 @@ prometheusRule:
   labels: {}
   # Added to every alert, for routing.
   alertLabels: {}
-  # FreshenWorkloadStale fires when a change has not reached its pods for this long.
+  # FreshenWorkloadStale fires when a change has not reached its pods for this long. Baking and waiting
+  # for a wave count, so allow for the canary and every wave.
   staleSeconds: 3600
 
 # A ConfigMap for Grafana's dashboard sidecar.
@@ -140,6 +157,9 @@ networkPolicy:
     - ports: [{port: 443, protocol: TCP}, {port: 6443, protocol: TCP}]
     # DNS, for the webhook's name. A policy sees the port of the DNS pods, which on OpenShift is 5353.
     - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}, {port: 5353, protocol: UDP}, {port: 5353, protocol: TCP}]
+  # Added to egress if there is a Prometheus URL. Empty to allow 9090 and the port of prometheusUrl, to any
+  # address. A policy sees the port of Prometheus's pods, not that of their Service.
+  prometheusEgress: []
 
 # These two meet the restricted Pod Security profile.
 # Where the platform assigns IDs, as OpenShift does, set runAsUser and runAsGroup to null.

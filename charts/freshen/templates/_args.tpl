@@ -4,8 +4,13 @@ false or 0 is not the default, the value is made a string. */}}
 {{- if and .Values.namespaces (or .Values.namespaceSelector .Values.excludeNamespaces) -}}
   {{- fail "namespaces is the whole list: it goes with neither namespaceSelector nor excludeNamespaces" -}}
 {{- end -}}
+{{- if and .Values.prometheusUrl (.Values.prometheusUrlFrom).existingSecret -}}
+  {{- fail "give prometheusUrl or prometheusUrlFrom.existingSecret, not both" -}}
+{{- end -}}
+{{- /* An upgrade with --reuse-values may have no maxFailures, and that must not turn into 0, for never. */ -}}
 {{- $flags := dict
   "all" .Values.all
+  "bake" .Values.bake
   "canary" (toString .Values.canary)
   "dialects" .Values.dialects
   "dry-run" .Values.dryRun
@@ -18,12 +23,15 @@ false or 0 is not the default, the value is made a string. */}}
   "log-format" .Values.log.format
   "log-level" .Values.log.level
   "max-concurrent" (.Values.maxConcurrent | int64 | toString)
+  "max-failures" (and (hasKey .Values "maxFailures") (.Values.maxFailures | int64 | toString))
   "max-restarts" (toString .Values.maxRestarts)
   "namespace-selector" .Values.namespaceSelector
   "namespaces" .Values.namespaces
   "notify-format" (and .Values.notify.existingSecret .Values.notify.format)
+  "prometheus-url" .Values.prometheusUrl
   "rollout-timeout" .Values.rolloutTimeout
   "settle" .Values.settle
+  "shared-sources" .Values.sharedSources
   "sources" .Values.sources
   "surge-on-drain" .Values.surgeOnDrain
   "window" .Values.window

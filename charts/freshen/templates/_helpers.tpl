@@ -59,3 +59,17 @@ namespace: {{ (first .).Release.Namespace | quote }}
 labels:
   {{- include "freshen.labels" . | nindent 2 }}
 {{- end -}}
+
+{{/* An egress rule for the usual port of Prometheus's pods, and for the port that prometheusUrl names or implies. */}}
+{{- define "freshen.prometheusEgress" -}}
+{{- $ports := list "9090" -}}
+{{- with .Values.prometheusUrl -}}
+  {{- $url := urlParse . -}}
+  {{- $implied := eq $url.scheme "https" | ternary "443" "80" -}}
+  {{- $ports = append $ports (regexFind ":[0-9]+$" $url.host | trimPrefix ":" | default $implied) -}}
+{{- end -}}
+ports:
+{{- range uniq $ports }}
+  - {port: {{ . }}, protocol: TCP}
+{{- end }}
+{{- end -}}

@@ -44,7 +44,7 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             {{- include "freshen.args" . | nindent 12 }}
-          {{- if or .Values.notify.existingSecret .Values.extraEnv }}
+          {{- if or .Values.notify.existingSecret (.Values.prometheusUrlFrom).existingSecret .Values.extraEnv }}
           env:
             {{- if .Values.notify.existingSecret }}
             - name: FRESHEN_NOTIFY_URL
@@ -52,6 +52,13 @@ spec:
                 secretKeyRef:
                   name: {{ .Values.notify.existingSecret | quote }}
                   key: {{ .Values.notify.key | quote }}
+            {{- end }}
+            {{- if (.Values.prometheusUrlFrom).existingSecret }}
+            - name: FRESHEN_PROMETHEUS_URL
+              valueFrom:
+                secretKeyRef:
+                  name: {{ .Values.prometheusUrlFrom.existingSecret | quote }}
+                  key: {{ .Values.prometheusUrlFrom.key | default "url" | quote }}
             {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}

@@ -17,5 +17,10 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
   egress:
-    {{- toYaml .Values.networkPolicy.egress | nindent 4 }}
+    {{- $egress := .Values.networkPolicy.egress | default list }}
+    {{- if or .Values.prometheusUrl (.Values.prometheusUrlFrom).existingSecret }}
+      {{- $usual := list (include "freshen.prometheusEgress" . | fromYaml) }}
+      {{- $egress = concat $egress (.Values.networkPolicy.prometheusEgress | default $usual) }}
+    {{- end }}
+    {{- toYaml $egress | nindent 4 }}
 {{- end }}

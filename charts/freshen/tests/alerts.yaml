@@ -71,6 +71,18 @@ tests:
             exp_annotations:
               summary: Halted keeps a change from 29 workload(s). Events with that reason name them.
 
+  - name: an invalid value fires
+    interval: 1m
+    input_series:
+      - {series: 'freshen_workloads_stopped{job="freshen", namespace="ops", pod="a", reason="Invalid"}', values: 4x20}
+    alert_rule_test:
+      - alertname: FreshenWorkloadsStopped
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: freshen, namespace: ops, reason: Invalid}
+            exp_annotations:
+              summary: Invalid keeps a change from 4 workload(s). Events with that reason name them.
+
   - name: lasting refusals fire, conflicts and a short outage do not
     interval: 1m
     input_series:

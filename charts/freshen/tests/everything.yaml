@@ -8,6 +8,10 @@ namespaceSelector: team in (shop, pay),env!=dev
 extraKinds:
   - {group: example.com, version: v1, kind: Worker, plural: workers, template: spec.pod, podLabel: example.com/worker}
 canary: false
+bake: 0s
+maxFailures: 0
+sharedSources: [configmap/ca, secret/tls-*]
+prometheusUrl: http://thanos.monitoring:10902/prefix
 maxConcurrent: 0
 maxRestarts: 0
 window: Mon,Wed 22:00-02:00 Europe/Berlin; Sat
