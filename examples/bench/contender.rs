@@ -9,15 +9,13 @@ use crate::{Samples, site::Site, support::*};
 
 /// freshen with no quiet time and no gate, once it is Ready.
 pub fn start(site: &Site, freshen: &Path) -> Process {
+    start_with(site, freshen, &["--canary=false", "--max-concurrent=0"])
+}
+
+/// freshen with no quiet time and no limit on how often it restarts a workload, once it is Ready.
+pub fn start_with(site: &Site, freshen: &Path, flags: &[&str]) -> Process {
     let mut command = site.cluster.command(freshen);
-    command.args([
-        "run",
-        "--settle=0s",
-        "--canary=false",
-        "--max-concurrent=0",
-        "--max-restarts=0",
-        "--listen=127.0.0.1:0",
-    ]);
+    command.args(["run", "--settle=0s", "--max-restarts=0", "--listen=127.0.0.1:0"]).args(flags);
     let process =
         Process::spawn(command.env("KUBECONFIG", &site.kubeconfig), site.cluster.temp_path("operator"));
     while !process.stderr().contains("ready: every list") {

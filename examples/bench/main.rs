@@ -7,6 +7,7 @@ mod commands;
 mod contender;
 mod fleet;
 mod growth;
+mod order;
 mod site;
 
 use std::path::PathBuf;
@@ -18,7 +19,7 @@ struct Args {
     /// The binary to measure
     freshen: PathBuf,
     /// The work to do
-    #[arg(long, value_delimiter = ',', default_value = "fleet,commands,large,applied,churn", value_parser = ["fleet", "commands", "large", "applied", "churn"])]
+    #[arg(long, value_delimiter = ',', default_value = "fleet,commands,large,applied,order,churn", value_parser = ["fleet", "commands", "large", "applied", "order", "churn"])]
     work: Vec<String>,
     /// The command of another operator, to do the fleet's work too. It gets KUBECONFIG
     #[arg(long)]
@@ -29,6 +30,9 @@ struct Args {
     /// How long the churn lasts
     #[arg(long, default_value = "20")]
     churn_minutes: u64,
+    /// The smaller number of readers for the work `order`; the larger is ten times that
+    #[arg(long, default_value = "500")]
+    order_readers: usize,
 }
 
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
@@ -45,6 +49,7 @@ fn main() {
             "commands" => commands::all(&freshen),
             "large" => growth::large(&freshen),
             "applied" => growth::applied(&freshen),
+            "order" => order::run(&freshen, args.order_readers),
             _ => growth::churn(&freshen, args.churn_minutes),
         }
     }
