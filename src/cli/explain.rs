@@ -10,6 +10,7 @@ use super::{
     connection::ClusterArgs,
     exit,
     output::{Identity, OutputArgs, Table},
+    position::Position,
     selection::{ReportReader, SelectionArgs},
     usage,
 };
@@ -20,7 +21,7 @@ use crate::{
         join_truncated,
     },
     state::Workload,
-    view::{Condition, WorkloadReport},
+    view::{Condition, Waits, WorkloadReport},
 };
 
 /// Say why a workload is or is not tracked, what changed, and what holds it
@@ -45,6 +46,8 @@ struct Explanation {
     message: Option<String>,
     since: Option<Time>,
     until: Option<Time>,
+    #[serde(flatten)]
+    position: Position,
     sources: Vec<Source>,
     /// What the pods read and the template does not name, as in `secret/mesh-certs`.
     #[serde(rename = "podOnlySources")]
@@ -96,8 +99,9 @@ impl Args {
         let (cluster, selection) = self.selection.open(cluster).await?;
         let mut reader = ReportReader::new(&cluster, selection);
         let mut all = Vec::new();
-        for report in reader.look().await? {
-            all.push(Explanation::new(&report, pod_only_sources(&cluster, &report).await?));
+        let (reports, waits) = reader.look_with_order().await?;
+        for report in reports {
+            all.push(Explanation::new(&report, &waits, pod_only_sources(&cluster, &report).await?));
         }
         if all.is_empty() {
             return Err(reader.nothing_found().into());
@@ -108,7 +112,7 @@ impl Args {
 }
 
 impl Explanation {
-    fn new(report: &WorkloadReport, pod_only: BTreeSet<SourceRef>) -> Explanation {
+    fn new(report: &WorkloadReport, waits: &Waits, pod_only: BTreeSet<SourceRef>) -> Explanation {
         let status = report.status.as_ref();
         let referenced = report.workload.references.iter().map(|reference| &reference.source);
         let names: BTreeSet<_> = referenced.chain(report.sources.keys()).collect();
@@ -121,6 +125,7 @@ impl Explanation {
             message: status.map(|status| status.message.clone()),
             since: status.and_then(|status| status.since),
             until: status.and_then(|status| status.until),
+            position: Position::new(report, waits),
             sources: names.into_iter().map(|name| source(report, name)).collect(),
             pod_only_sources: pod_only.iter().map(ToString::to_string).collect(),
             warnings: report
@@ -128,6 +133,7 @@ impl Explanation {
                 .iter()
                 .map(|warning| warning.message.clone())
                 .chain(misspelt(&report.workload))
+                .chain(waits.roster.problems(&report.workload.id).iter().map(ToString::to_string))
                 .collect(),
         }
     }
@@ -175,6 +181,11 @@ impl Explanation {
         }
         if let Some(until) = self.until {
             line("Until:", &until.to_string());
+        }
+        for (label, text) in ["Order:", "Waits for:"].into_iter().zip(self.position.cells()) {
+            if self.tracked && !text.is_empty() {
+                line(label, &text);
+            }
         }
         if self.reason == Some(Reason::Queued) {
             line(

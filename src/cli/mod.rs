@@ -11,6 +11,7 @@ mod files;
 mod helm_stderr;
 mod output;
 mod plan;
+mod position;
 mod post_render;
 mod restart;
 mod run;

@@ -11,15 +11,16 @@ use super::{
     exit,
     files::{FileArgs, FileEntry},
     output::{Identity, OutputArgs, Table, say, warn},
+    position::{self, Position},
     selection::{SelectionArgs, warn_of_refusals},
     status::Changed,
 };
 use crate::{
     cluster::{Cluster, Collection},
     manifest::apply_over,
-    model::{Reason, SourceId, SourceRef, helm, join_truncated},
+    model::{Reason, SourceId, SourceRef, WorkloadId, helm, join_truncated},
     state::Workload,
-    view::{ClusterSnapshot, Condition, SUPPOSED, Selection, WorkloadReport},
+    view::{ClusterSnapshot, Condition, Roster, SUPPOSED, Selection, Waits, WorkloadReport},
 };
 
 /// Show which workloads would restart if these ConfigMaps and Secrets were applied
@@ -48,6 +49,8 @@ struct Effect {
     held: Option<Reason>,
     message: String,
     changes: Vec<Changed>,
+    #[serde(flatten)]
+    position: Position,
 }
 
 impl Args {
@@ -58,19 +61,25 @@ impl Args {
 
         // The workloads are judged twice: as they are, and with the files' sources in place of the live ones.
         let mut snapshot = ClusterSnapshot::new(&cluster);
-        let before = snapshot.look(possible_readers(&cluster, &selection, &ids).await?).await?;
+        let readers = possible_readers(&cluster, &selection, &ids).await?;
+        let before = snapshot.look(readers.with_neighbours).await?;
         for (id, object) in &sources {
             let body = object.entry.source_body().map_err(|error| object.locate(error))?;
             snapshot.suppose(id, body).map_err(|error| object.locate(object.entry.error(error)))?;
         }
         let after = snapshot.judge().await?;
 
-        let mut effects = Vec::new();
+        let waits = Waits::new(&after.iter().collect::<Vec<_>>(), &[]);
+        let mut affected = Vec::new();
         for (before, after) in before.iter().zip(&after) {
-            if selection.admits(&after.workload, |source| after.tracks(source)) {
-                effects.extend(Effect::new(before, after, &ids));
+            if readers.selected.contains(&after.workload.id)
+                && selection.admits(&after.workload, |source| after.tracks(source))
+                && let Some(effect) = Effect::new(before, after, &ids, &waits)
+            {
+                affected.push((after, effect));
             }
         }
+        let effects = in_order_of_restart(affected);
         if ids.is_empty() {
             say("the files hold no ConfigMap or Secret");
         } else if effects.is_empty() {
@@ -113,27 +122,63 @@ fn warn_if_helm_may_remove(object: &FileEntry, live: &Value, kept_keys: &[String
     }
 }
 
+struct Readers {
+    selected: BTreeSet<WorkloadId>,
+    /// The selected workloads, and the others that they may have to wait for.
+    with_neighbours: Vec<Workload>,
+}
+
 /// With `-A`, every workload. Otherwise those in the sources' own namespaces, which need not be the context's.
 async fn possible_readers(
     cluster: &Cluster,
     selection: &Selection,
     sources: &[SourceId],
-) -> Result<Vec<Workload>, Failure> {
+) -> Result<Readers, Failure> {
     let is_all_namespaces = selection.namespace.is_none();
     let namespaces: BTreeSet<_> =
         sources.iter().map(|id| if is_all_namespaces { None } else { Some(id.namespace.clone()) }).collect();
     let mut workloads = Vec::new();
+    let mut neighbours = Vec::new();
     for namespace in namespaces {
-        let selected = Selection { namespace, ..selection.clone() }.without_pods().read(cluster).await?;
+        let selection = Selection { namespace, ..selection.clone() }.without_pods();
+        let selected = selection.read(cluster).await?;
         warn_of_refusals(&selected);
+        let own: Vec<_> = selected.workloads.iter().collect();
+        neighbours.extend(selection.read_neighbours(cluster, &own, &own).await?.workloads);
         workloads.extend(selected.workloads);
     }
-    Ok(workloads)
+    let own: Vec<_> = workloads.iter().collect();
+    let known: Vec<_> = workloads.iter().chain(&neighbours).collect();
+    let sharers = selection.read_sharers(cluster, &own, &known).await?;
+
+    let selected = workloads.iter().map(|workload| workload.id.clone()).collect();
+    workloads.extend(neighbours);
+    workloads.extend(sharers);
+    Ok(Readers { selected, with_neighbours: workloads })
+}
+
+/// Sorts by wave and `after`, with a preferred canary ahead of its peers. It warns of an order that cannot be kept.
+fn in_order_of_restart(mut affected: Vec<(&WorkloadReport, Effect)>) -> Vec<Effect> {
+    let roster = Roster::of(affected.iter().map(|(report, _)| *report), &[]);
+    for (report, _) in &affected {
+        let id = &report.workload.id;
+        for problem in roster.problems(id).iter().filter(|problem| problem.is_deadlock()) {
+            warn(format_args!("{id} in {}: {problem}", id.namespace));
+        }
+    }
+    let stages = roster.stages();
+    affected.sort_by_key(|(report, _)| (stages.get(&report.workload.id), report.policy.order.canary));
+    affected.into_iter().map(|(_, effect)| effect).collect()
 }
 
 impl Effect {
     /// Returns `None` if the apply makes no difference to the workload.
-    fn new(before: &WorkloadReport, after: &WorkloadReport, applied: &[SourceId]) -> Option<Effect> {
+    fn new(
+        before: &WorkloadReport,
+        after: &WorkloadReport,
+        applied: &[SourceId],
+        waits: &Waits,
+    ) -> Option<Effect> {
         let status = after.status.as_ref()?;
         let drifts = after.change.iter().flat_map(|change| &change.drifts);
         let changes: Vec<_> = drifts
@@ -152,15 +197,17 @@ impl Effect {
         }
 
         let identity = Identity::from(&after.workload.id);
+        let position = Position::new(after, waits);
         if status.state().is_stopped() {
             return Some(Effect {
                 identity,
                 held: Some(status.reason),
                 message: status.message.clone(),
                 changes,
+                position,
             });
         }
-        Some(Effect { identity, held: None, message: String::new(), changes })
+        Some(Effect { identity, held: None, message: String::new(), changes, position })
     }
 }
 
@@ -171,16 +218,23 @@ fn lacks_required_key(report: &WorkloadReport, source: &SourceRef) -> bool {
 fn table(effects: &[Effect], all_namespaces: bool) -> String {
     let spans_namespaces =
         effects.iter().any(|effect| effect.identity.namespace != effects[0].identity.namespace);
-    let mut table = Table::new(
-        all_namespaces || spans_namespaces,
-        if effects.is_empty() { &[] } else { &["WORKLOAD", "RESULT", "FOR"] },
-    );
+    let has_order = effects.iter().any(|effect| effect.position.is_worth_showing);
+    let mut headings = vec!["WORKLOAD", "RESULT", "FOR"];
+    if has_order {
+        headings.extend(position::HEADINGS);
+    }
+    let mut table =
+        Table::new(all_namespaces || spans_namespaces, if effects.is_empty() { &[] } else { &headings });
     for effect in effects {
         let (result, cause) = match effect.held {
             Some(reason) => (format!("{} ({reason})", reason.state()), effect.message.clone()),
             None => ("restart".into(), join_truncated(effect.changes.iter().map(|changed| &changed.text))),
         };
-        table.row(&effect.identity.namespace, &[&effect.identity.target, &result, &cause]);
+        let mut cells = vec![effect.identity.target.clone(), result, cause];
+        if has_order {
+            cells.extend(effect.position.cells());
+        }
+        table.row(&effect.identity.namespace, &cells);
     }
     table.finish()
 }

@@ -9,9 +9,9 @@ use super::{
     usage,
 };
 use crate::{
-    cluster::Cluster,
-    model::{Kinds, SourceKind, SourceRef},
-    view::{ClusterSnapshot, Selected, Selection, Target, WorkloadReport},
+    cluster::{Cluster, Error},
+    model::{Kind, Kinds, SourceKind, SourceRef},
+    view::{ClusterSnapshot, Selected, Selection, Target, Waits, WorkloadReport},
 };
 
 pub const BLANK_SELECTOR: &str = "a blank selector would match everything";
@@ -119,6 +119,8 @@ pub struct ReportReader<'a> {
     pub cluster: &'a Cluster,
     pub selection: Selection,
     snapshot: ClusterSnapshot<'a>,
+    /// The neighbours have a snapshot of their own, so that each keeps its sources from look to look.
+    neighbours: ClusterSnapshot<'a>,
     has_warned: bool,
 }
 
@@ -128,21 +130,59 @@ impl<'a> ReportReader<'a> {
             cluster,
             selection: selection.without_pods(),
             snapshot: ClusterSnapshot::new(cluster),
+            neighbours: ClusterSnapshot::new(cluster),
             has_warned: false,
         }
     }
 
     /// The selected workloads that are tracked, and any other that a target names.
-    pub async fn look(&mut self) -> Result<Vec<WorkloadReport>, crate::cluster::Error> {
+    pub async fn look(&mut self) -> Result<Vec<WorkloadReport>, Error> {
+        let (mut reports, _) = self.read().await?;
+        reports.retain(|report| self.is_shown(report));
+        Ok(reports)
+    }
+
+    /// Like [`ReportReader::look`], and also reads the workloads that those may have to wait for.
+    pub async fn look_with_order(&mut self) -> Result<(Vec<WorkloadReport>, Waits), Error> {
+        let (mut reports, mut unlisted) = self.read().await?;
+        let mut waiting = Vec::new();
+        let mut in_order = Vec::new();
+        for report in reports.iter().filter(|report| self.is_shown(report)) {
+            if report.awaits_its_turn() {
+                waiting.push(&report.workload);
+            }
+            // A workload without an order of its own can still wait for a wave below 0.
+            if report.awaits_its_turn() || !report.policy.order.after.is_empty() {
+                in_order.push(&report.workload);
+            }
+        }
+
+        let mut known: Vec<_> = reports.iter().map(|report| &report.workload).collect();
+        let mut others = self.selection.read_neighbours(self.cluster, &in_order, &known).await?;
+        known.extend(&others.workloads);
+        let sharers = self.selection.read_sharers(self.cluster, &waiting, &known).await?;
+        others.workloads.extend(sharers);
+        unlisted.extend(others.refused);
+        let neighbours = self.neighbours.look(others.workloads).await?;
+
+        let waits = Waits::new(&reports.iter().chain(&neighbours).collect::<Vec<_>>(), &unlisted);
+        reports.retain(|report| self.is_shown(report));
+        Ok((reports, waits))
+    }
+
+    /// Returns a report on every workload that may be selected, and the kinds that the caller may not list.
+    async fn read(&mut self) -> Result<(Vec<WorkloadReport>, Vec<&'static Kind>), Error> {
         let selected = self.selection.read(self.cluster).await?;
         if !self.has_warned {
             warn_of_refusals(&selected);
             self.has_warned = true;
         }
-        let mut reports = self.snapshot.look(selected.workloads).await?;
-        reports.retain(|report| report.status.is_some() || self.selection.names(&report.workload));
-        reports.retain(|report| self.selection.admits(&report.workload, |source| report.tracks(source)));
-        Ok(reports)
+        Ok((self.snapshot.look(selected.workloads).await?, selected.refused))
+    }
+
+    fn is_shown(&self, report: &WorkloadReport) -> bool {
+        let is_of_interest = report.status.is_some() || self.selection.names(&report.workload);
+        is_of_interest && self.selection.admits(&report.workload, |source| report.tracks(source))
     }
 
     pub fn nothing_found(&self) -> String {

@@ -9,12 +9,13 @@ use super::{
     connection::ClusterArgs,
     exit,
     output::{Format, Identity, OutputArgs, Table, age, print_line, say, warn},
+    position::{self, Position},
     selection::{ReportReader, SelectionArgs, poll_interval, untracked},
 };
 use crate::{
     decide::Drift,
     model::{Reason, State, Time, join_truncated},
-    view::WorkloadReport,
+    view::{Waits, WorkloadReport},
 };
 
 /// Show which tracked workloads are fresh, and why the others are not
@@ -87,25 +88,52 @@ impl Row {
     }
 }
 
+/// A row of `status`. `wait` prints only the [`Row`], and so need not read the neighbours.
+#[derive(Clone, PartialEq, Serialize)]
+struct OrderedRow {
+    #[serde(flatten)]
+    row: Row,
+    #[serde(flatten)]
+    position: Position,
+}
+
+#[derive(Clone, Copy)]
+struct Layout {
+    has_headings: bool,
+    has_order: bool,
+}
+
+fn ordered_rows(reports: &[WorkloadReport], waits: &Waits) -> Vec<OrderedRow> {
+    let ordered =
+        |report| Some(OrderedRow { row: Row::new(report)?, position: Position::new(report, waits) });
+    reports.iter().filter_map(ordered).collect()
+}
+
+fn has_order(rows: &[OrderedRow]) -> bool {
+    rows.iter().any(|row| row.position.is_worth_showing)
+}
+
 impl Args {
     pub async fn run(self, cluster: &ClusterArgs) -> Outcome {
         let (cluster, selection) = self.selection.open(cluster).await?;
         let mut reader = ReportReader::new(&cluster, selection);
         let began = Instant::now();
-        let reports = reader.look().await?;
-        let rows: Vec<_> = reports.iter().filter_map(Row::new).collect();
+        let (reports, waits) = reader.look_with_order().await?;
+        let rows = ordered_rows(&reports, &waits);
         for report in reports.iter().filter(|report| report.status.is_none()) {
             say(untracked(report));
         }
         if reports.is_empty() {
             say(reader.nothing_found());
         }
-        let is_output_open = self.output.print(&rows, || self.table(&rows, true, cluster.now()))?;
+        let layout = Layout { has_headings: true, has_order: has_order(&rows) };
+        let is_output_open = self.output.print(&rows, || self.table(&rows, layout, cluster.now()))?;
         if self.watch && is_output_open {
             return self.follow(reader, rows, began.elapsed()).await;
         }
         let all_tracked = rows.len() == reports.len();
-        let all_fresh = !rows.is_empty() && rows.iter().all(|row| row.state == State::Fresh);
+        let all_fresh =
+            !rows.is_empty() && rows.iter().all(|OrderedRow { row, .. }| row.state == State::Fresh);
         exit(all_tracked && (all_fresh || !self.check))
     }
 
@@ -113,17 +141,18 @@ impl Args {
     async fn follow(
         &self,
         mut reader: ReportReader<'_>,
-        mut shown: Vec<Row>,
+        mut shown: Vec<OrderedRow>,
         mut look_took: Duration,
     ) -> Outcome {
         let mut is_failing = false;
+        let mut layout = Layout { has_headings: false, has_order: has_order(&shown) };
         loop {
             tokio::time::sleep(poll_interval(look_took)).await;
             let began = Instant::now();
-            let result = reader.look().await;
+            let result = reader.look_with_order().await;
             look_took = began.elapsed();
-            let rows: Vec<_> = match result {
-                Ok(reports) => reports.iter().filter_map(Row::new).collect(),
+            let rows = match result {
+                Ok((reports, waits)) => ordered_rows(&reports, &waits),
                 Err(error) if error.is_permanent() => return Err(error.into()),
                 Err(error) => {
                     if !is_failing {
@@ -140,7 +169,11 @@ impl Args {
                 if self.output.output == Some(Format::Yaml) {
                     print_line("---")?;
                 }
-                let table = || self.table(&changed, shown.is_empty(), reader.cluster.now());
+                // The columns for the order stay once they have appeared, and come with new headings.
+                let gains_columns = !layout.has_order && has_order(&changed);
+                layout.has_order |= gains_columns;
+                layout.has_headings = shown.is_empty() || gains_columns;
+                let table = || self.table(&changed, layout, reader.cluster.now());
                 if !self.output.print(&changed, table)? {
                     return exit(true);
                 }
@@ -149,28 +182,38 @@ impl Args {
         }
     }
 
-    fn table(&self, rows: &[Row], with_headings: bool, now: Time) -> String {
-        let columns = if self.output.is_wide() { 6 } else { 5 };
-        let headings = &["WORKLOAD", "STATE", "REASON", "CHANGED", "SINCE", "MESSAGE"][..columns];
+    fn table(&self, rows: &[OrderedRow], layout: Layout, now: Time) -> String {
+        let mut headings = vec!["WORKLOAD", "STATE", "REASON", "CHANGED", "SINCE"];
+        if layout.has_order {
+            headings.extend(position::HEADINGS);
+        }
+        if self.output.is_wide() {
+            headings.push("MESSAGE");
+        }
         let mut table = Table::new(
             self.selection.all_namespaces,
-            if with_headings && !rows.is_empty() { headings } else { &[] },
+            if layout.has_headings && !rows.is_empty() { &headings } else { &[] },
         );
-        for row in rows {
+        for OrderedRow { row, position } in rows {
             let changed = match row.reason {
                 Reason::Restarting => row.message.clone(),
                 _ => join_truncated(row.changes.iter().map(|changed| &changed.text)),
             };
             let since = row.since.map(|since| age(since, now)).unwrap_or_default();
-            let cells = [
-                &row.identity.target,
-                &row.state.to_string(),
-                &row.reason.to_string(),
-                &changed,
-                &since,
-                &row.message,
+            let mut cells = vec![
+                row.identity.target.clone(),
+                row.state.to_string(),
+                row.reason.to_string(),
+                changed,
+                since,
             ];
-            table.row(&row.identity.namespace, &cells[..columns]);
+            if layout.has_order {
+                cells.extend(position.cells());
+            }
+            if self.output.is_wide() {
+                cells.push(row.message.clone());
+            }
+            table.row(&row.identity.namespace, &cells);
         }
         table.finish()
     }

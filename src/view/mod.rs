@@ -1,15 +1,23 @@
 //! What `status`, `explain` and the other commands show, as data.
 
+mod neighbours;
 mod operator_events;
 mod report;
+mod roster;
 mod selection;
 mod snapshot;
 mod sources;
+mod waits;
 
+pub use neighbours::shared_sources;
 pub use report::{Condition, MissingInput, WorkloadReport};
+pub use roster::Roster;
+#[cfg(test)]
+pub use roster::tests as roster_tests;
 pub use selection::{Selected, Selection, Target};
 pub use snapshot::{ClusterSnapshot, SUPPOSED};
+pub use waits::Waits;
 
-const MAX_CONCURRENT_REQUESTS: usize = 16;
+pub const MAX_CONCURRENT_REQUESTS: usize = 16;
 /// Up to this many objects are asked for one by one, and more than that in one list.
 const MAX_SINGLE_GETS: usize = 30;

@@ -57,14 +57,17 @@ impl Selection {
         if self.release.is_some() && self.release != workload.release {
             return false;
         }
-        let matches = |target: &Target| match target {
-            Target::Kind(kind) => {
-                std::iter::once(&workload.id).chain(&workload.argo_rollout).any(|id| id.kind == *kind)
-            }
-            Target::Workload(..) => self.names(workload),
+        self.targets.is_empty() || self.first_target_of(workload, uses).is_some()
+    }
+
+    /// The position of the first target that includes a workload.
+    pub fn first_target_of(&self, workload: &Workload, uses: impl Fn(&SourceRef) -> bool) -> Option<usize> {
+        let ids = || std::iter::once(&workload.id).chain(&workload.argo_rollout);
+        self.targets.iter().position(|target| match target {
+            Target::Kind(kind) => ids().any(|id| id.kind == *kind),
+            Target::Workload(kind, name) => ids().any(|id| id.kind == *kind && id.name == *name),
             Target::Source(source) => uses(source),
-        };
-        self.targets.is_empty() || self.targets.iter().any(matches)
+        })
     }
 
     /// Every workload that may be admitted, in order. For source targets, that is all of them.
