@@ -18,10 +18,13 @@ use crate::{
 
 const NOTHING_PENDING: &str = "has no such change pending";
 
-/// Let the pending change, and only that one, past a canary, halt, window, limit, undo or notify
+/// Let the pending change, and only that one, past the gates that hold it
 #[derive(clap::Args)]
-#[command(after_help = "A workload on notify is approved only by its own name. A pause is never lifted.\n\n\
-    Example:\n  freshen approve secret/db -A    # an emergency rotation")]
+#[command(
+    after_help = "It passes the order (after and waves), a canary, a halt, an invalid value, a window, a limit, \
+    an undo and notify. A workload on notify is approved only by its own name. A pause is never lifted.\n\n\
+    Example:\n  freshen approve secret/db -A    # an emergency rotation"
+)]
 pub struct Args {
     #[command(flatten)]
     selection: SelectionArgs,

@@ -1,6 +1,6 @@
 //! `freshen restart`.
 
-use std::{fmt::Display, time::Duration};
+use std::{collections::BTreeMap, fmt::Display, time::Duration};
 
 use super::{
     Outcome,
@@ -14,6 +14,7 @@ use crate::{
     execute::{LeftAlone, ManualRestart, RemainingPods, RestartOptions, Run},
     model::{Pod, RestartMethod, parse_duration},
     state::Workload,
+    view::{Roster, Selection},
 };
 
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -21,7 +22,9 @@ const MIN_POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// Restart workloads now, one after another, each in the way proper to its kind
 #[derive(clap::Args)]
 #[command(
-    after_help = "It needs no operator and no opt-in, stops at the first failure, and resumes when run again.\n\n\
+    after_help = "Targets go in the order given. The workloads of one kind, source, selector or release go by \
+    freshen.dev/wave and freshen.dev/after, and then by name.\n\n\
+    It needs no operator and no opt-in, stops at the first failure, and resumes when run again.\n\n\
     Example:\n  helm upgrade shop ./chart && freshen restart --release shop"
 )]
 pub struct Args {
@@ -62,6 +65,8 @@ impl Args {
         if selected.workloads.is_empty() {
             return Err("no such workload was found".into());
         }
+
+        sort_into_turns(&cluster, &selection, &mut selected.workloads).await?;
 
         let mut any_refused = false;
         for workload in &selected.workloads {
@@ -112,6 +117,38 @@ impl Args {
             _ = print_line(format_args!("{id}: {message}"));
         }
     }
+}
+
+/// Puts the targets in the order typed, and the workloads of each by wave and `after`. Ties stay in order of name.
+async fn sort_into_turns(
+    cluster: &Cluster,
+    selection: &Selection,
+    workloads: &mut [Workload],
+) -> Result<(), Error> {
+    let mut namespaces = BTreeMap::new();
+    let mut by_target = BTreeMap::<_, Roster>::new();
+    for workload in &*workloads {
+        let name = &workload.id.namespace;
+        if !namespaces.contains_key(name) {
+            namespaces.insert(name.clone(), cluster.namespace_annotations(name).await?);
+        }
+        // The order counts whether or not the workload has opted in, since this command needs no opt-in.
+        let order = namespaces.get(name).map(|namespace| workload.recorded_policy(namespace).order);
+        let target = selection.first_target_of(workload, |source| workload.references.get(source).is_some());
+        by_target.entry(target).or_default().add(workload, order);
+    }
+
+    let mut turns = BTreeMap::new();
+    for (target, roster) in by_target {
+        for (id, stage) in roster.stages() {
+            for problem in roster.problems(&id).iter().filter(|problem| problem.is_deadlock()) {
+                warn(format_args!("{id} is restarted all the same, though {problem}"));
+            }
+            turns.insert(id, (target, stage));
+        }
+    }
+    workloads.sort_by_key(|workload| turns.get(&workload.id));
+    Ok(())
 }
 
 async fn describe_plan(
