@@ -4,23 +4,28 @@ use std::{cell::RefCell, collections::BTreeMap};
 
 use serde_json::Value;
 
-use super::{ObjectFindings, findings};
+use super::{copies, findings, report::ObjectReport, unordered::SecretReaders};
 use crate::{
-    cli::{Failure, selection::warn_of_refusals},
+    cli::{Failure, output::warn, selection::warn_of_refusals},
     cluster::{Cluster, Collection, allowed},
-    model::{Pattern, Place, SourceKind, WorkloadId, text},
+    model::{KeyFilter, Kind, Pattern, Place, SourceKind, WorkloadId, text},
     state::Workload,
-    view::{ClusterSnapshot, Condition, Selection, WorkloadReport},
+    view::{ClusterSnapshot, Condition, Roster, Selection, WorkloadReport},
 };
 
 /// It holds each object's findings by namespace, kind and name, which is the order in which they are shown.
 #[derive(Default)]
-struct Findings(BTreeMap<[String; 3], Vec<String>>);
+struct Findings(BTreeMap<[String; 3], ObjectReport>);
 
 impl Findings {
+    fn entry(&mut self, namespace: &str, kind: &str, name: &str) -> &mut ObjectReport {
+        let key = [namespace, kind, name].map(str::to_owned);
+        self.0.entry(key).or_insert_with(|| ObjectReport::new(namespace, kind, name, None))
+    }
+
     fn add(&mut self, namespace: &str, kind: &str, name: &str, found: Vec<String>) {
         if !found.is_empty() {
-            self.0.entry([namespace, kind, name].map(str::to_owned)).or_default().extend(found);
+            self.entry(namespace, kind, name).object.findings.extend(found);
         }
     }
 
@@ -40,19 +45,29 @@ pub async fn check(
     cluster: &Cluster,
     selection: &Selection,
     checks_everything: bool,
-) -> Result<Vec<ObjectFindings>, Failure> {
-    let mut all = check_workloads(cluster, selection).await?;
+) -> Result<Vec<ObjectReport>, Failure> {
+    let Checked { mut all, reports, unlisted } = check_workloads(cluster, selection).await?;
+    check_order(cluster, selection, &reports, unlisted, &mut all).await?;
     if checks_everything {
         check_sources_and_namespaces(cluster, selection.namespace.as_deref(), &mut all).await?;
     }
-    let mut objects = Vec::new();
-    for ([namespace, kind, name], findings) in all.0 {
-        objects.push(ObjectFindings { kind, namespace, name, location: None, findings });
+    if checks_everything && selection.namespace.is_none() {
+        for (id, suggestion) in copies::suggestions(cluster, &reports).await? {
+            all.entry(&id.namespace, id.kind.kind(), &id.name).suggestions.push(suggestion);
+        }
     }
-    Ok(objects)
+    Ok(all.0.into_values().collect())
 }
 
-async fn check_workloads(cluster: &Cluster, selection: &Selection) -> Result<Findings, Failure> {
+struct Checked {
+    all: Findings,
+    /// There is a report on each workload that was read, which for a source as the target is all of them.
+    reports: Vec<WorkloadReport>,
+    /// The caller may not list these kinds.
+    unlisted: Vec<&'static Kind>,
+}
+
+async fn check_workloads(cluster: &Cluster, selection: &Selection) -> Result<Checked, Failure> {
     // A `Workload` keeps neither misspelt annotations nor its pods' labels, so those are read as each object arrives.
     let all = RefCell::new(Findings::default());
     let pod_labels = RefCell::new(BTreeMap::new());
@@ -67,12 +82,13 @@ async fn check_workloads(cluster: &Cluster, selection: &Selection) -> Result<Fin
     let mut all = all.into_inner();
     let pod_labels = pod_labels.into_inner();
 
-    for report in ClusterSnapshot::new(cluster).look(selected.workloads).await? {
+    let reports = ClusterSnapshot::new(cluster).look(selected.workloads).await?;
+    for report in &reports {
         let workload = &report.workload;
         if !selection.admits(workload, |source| report.tracks(source)) {
             continue;
         }
-        let mut found = missing_inputs(&report);
+        let mut found = missing_inputs(report);
         if report.policy.surge_on_drain == Some(true)
             && let Some(labels) = pod_labels.get(&workload.id)
             && let Some(budgets) = allowed(cluster.budgets(&workload.id.namespace).await)?
@@ -81,7 +97,62 @@ async fn check_workloads(cluster: &Cluster, selection: &Selection) -> Result<Fin
         }
         all.add_for_workload(&workload.id, found);
     }
-    Ok(all)
+    Ok(Checked { all, reports, unlisted: selected.refused })
+}
+
+/// Checks the order of the selected workloads, for which it reads the others of their namespaces too.
+async fn check_order(
+    cluster: &Cluster,
+    selection: &Selection,
+    reports: &[WorkloadReport],
+    mut unlisted: Vec<&'static Kind>,
+    all: &mut Findings,
+) -> Result<(), Failure> {
+    let mut tracked = Vec::new();
+    for report in reports.iter().filter(|report| report.status.is_some()) {
+        if selection.admits(&report.workload, |source| report.tracks(source)) {
+            tracked.push(&report.workload);
+        }
+    }
+    let known: Vec<_> = reports.iter().map(|report| &report.workload).collect();
+    let others = selection.read_neighbours(cluster, &tracked, &known).await?;
+    unlisted.extend(others.refused);
+    let neighbours = ClusterSnapshot::new(cluster).look(others.workloads).await?;
+
+    let everyone = || reports.iter().chain(&neighbours);
+    let roster = Roster::of(everyone(), &unlisted);
+    let mut unordered = secret_readers(everyone()).suggestions(&roster);
+    for id in tracked.iter().map(|workload| &workload.id) {
+        for name in roster.unchecked_names(id) {
+            warn(format_args!("{id} follows {name}, which is not checked, as you may not list that kind"));
+        }
+        let problems = roster.problems(id);
+        let found = problems.iter().map(|problem| findings::order_problem(problem, &selection.kinds));
+        all.add_for_workload(id, found.collect());
+        if let Some(suggestions) = unordered.remove(id) {
+            all.entry(&id.namespace, id.kind.kind, &id.name).suggestions.extend(suggestions);
+        }
+    }
+    Ok(())
+}
+
+fn secret_readers<'a>(reports: impl Iterator<Item = &'a WorkloadReport>) -> SecretReaders {
+    let mut readers = SecretReaders::default();
+    for report in reports.filter(|report| report.status.is_some()) {
+        for (source, condition) in &report.sources {
+            let keys = match condition {
+                Condition::Present { keys, .. } => KeyFilter::Only(keys.iter().cloned().collect()),
+                // Without the right to read the Secret, the template still shows which keys the pods ask for.
+                Condition::Unreadable => match report.workload.references.get(source) {
+                    Some(reference) => reference.key_filter(),
+                    None => KeyFilter::ALL,
+                },
+                Condition::Missing | Condition::Ignored => continue,
+            };
+            readers.add(&report.workload.id, source, keys);
+        }
+    }
+    readers
 }
 
 fn missing_inputs(report: &WorkloadReport) -> Vec<String> {

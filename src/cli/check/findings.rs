@@ -7,7 +7,10 @@ use serde_json::Value;
 
 use crate::{
     decide::inherent_obstacle,
-    model::{Annotations, Metadata, Pdb, Place, PodReplacement, Policy, Scope, Taints, dialect},
+    model::{
+        Annotations, Kinds, Metadata, OrderProblem, Pdb, Place, PodReplacement, Policy, Scope, Taints,
+        dialect,
+    },
     state::Workload,
     view::MissingInput,
 };
@@ -60,6 +63,18 @@ pub fn missing_input(missing: &MissingInput) -> String {
         MissingInput::Keys(..) => "add it",
     };
     format!("{missing}, so new pods cannot start: {fix}")
+}
+
+pub fn order_problem(problem: &OrderProblem, kinds: &Kinds) -> String {
+    if let OrderProblem::NoSuchWorkload(name) = problem
+        && kinds.named(&name.kind).is_none()
+    {
+        return format!(
+            "freshen.dev/after names {name}, which is of no kind that freshen restarts: \
+            correct the kind, or give --kinds-file"
+        );
+    }
+    problem.to_string()
 }
 
 pub fn pod_labels(workload: &Workload, raw: &Value) -> BTreeMap<String, String> {

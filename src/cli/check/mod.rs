@@ -1,8 +1,12 @@
 //! `freshen check`.
 
 mod cluster;
+mod copies;
 mod files;
 mod findings;
+mod order_in_files;
+mod report;
+mod unordered;
 
 use serde::Serialize;
 
@@ -11,15 +15,16 @@ use super::{
     connection::ClusterArgs,
     exit,
     files::FileArgs,
-    output::{OutputArgs, Table, say},
+    output::{OutputArgs, say},
     selection::SelectionArgs,
     usage,
 };
 
-/// Find misspelt, misplaced and unreadable annotations, and missing sources and keys
+/// Find misspelt, misplaced and unreadable annotations, missing sources and keys, and faults in the order
 #[derive(clap::Args)]
 #[command(
-    after_help = "It exits 1 if it finds anything.\n\nExample:\n  helm template ./chart | freshen check -f -"
+    after_help = "It exits 1 if it finds a mistake. A suggestion is only advice, and does not count.\n\n\
+    Example:\n  helm template ./chart | freshen check -f -"
 )]
 pub struct Args {
     #[command(flatten)]
@@ -46,37 +51,20 @@ struct ObjectFindings {
 
 impl Args {
     pub async fn run(self, args: &ClusterArgs) -> Outcome {
-        let objects = if self.files.files.is_empty() {
+        let reports = if self.files.files.is_empty() {
             let (cluster, selection) = self.selection.open(args).await?;
             cluster::check(&cluster, &selection.without_pods(), self.selection.is_empty()).await?
         } else if self.selection.is_empty() {
-            files::check(&self.files, args)?
+            let faulty = files::check(&self.files, args)?;
+            order_in_files::check(&self.files, args, faulty)?
         } else {
             return Err(usage("-f checks whole files, and does not go with a target"));
         };
-        if objects.is_empty() {
+        let is_sound = reports.iter().all(|report| report.object.findings.is_empty());
+        if is_sound {
             say("nothing is wrong");
         }
-        self.output.print(&objects, || table(&objects, self.selection.all_namespaces))?;
-        exit(objects.is_empty())
+        self.output.print(&reports, || report::tables(&reports, self.selection.all_namespaces))?;
+        exit(is_sound)
     }
-}
-
-fn table(objects: &[ObjectFindings], all_namespaces: bool) -> String {
-    let headings: &[&str] = match objects.first() {
-        None => &[],
-        Some(ObjectFindings { location: Some(_), .. }) => &["FILE", "OBJECT", "FINDING"],
-        Some(ObjectFindings { location: None, .. }) => &["OBJECT", "FINDING"],
-    };
-    let mut table = Table::new(all_namespaces, headings);
-    for object in objects {
-        let name = format!("{}/{}", object.kind.to_ascii_lowercase(), object.name);
-        for finding in &object.findings {
-            match &object.location {
-                Some(location) => table.row(&object.namespace, &[location, &name, finding]),
-                None => table.row(&object.namespace, &[&name, finding]),
-            }
-        }
-    }
-    table.finish()
 }
