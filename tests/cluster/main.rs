@@ -25,6 +25,7 @@ mod missing;
 mod monitoring;
 mod notifications;
 mod opt_in;
+mod order_commands;
 mod pod_by_pod;
 mod post_render;
 mod process;
