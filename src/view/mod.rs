@@ -18,6 +18,6 @@ pub use selection::{Selected, Selection, Target};
 pub use snapshot::{ClusterSnapshot, SUPPOSED};
 pub use waits::Waits;
 
-pub const MAX_CONCURRENT_REQUESTS: usize = 16;
+const MAX_CONCURRENT_REQUESTS: usize = 16;
 /// Up to this many objects are asked for one by one, and more than that in one list.
 const MAX_SINGLE_GETS: usize = 30;

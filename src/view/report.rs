@@ -20,6 +20,8 @@ pub struct WorkloadReport {
     pub approval: Option<String>,
     /// The tracked sources, and any other that is required and missing.
     pub sources: BTreeMap<SourceRef, Condition>,
+    /// Copies of a source with the same data have the same fingerprint. It must never be shown.
+    pub fingerprints: BTreeMap<SourceRef, u64>,
     pub warnings: Vec<Warning>,
 }
 
@@ -76,6 +78,13 @@ impl WorkloadReport {
         sources.extend(facts.untracked_missing.iter().map(|name| (name.clone(), Condition::Missing)));
         sources.extend(facts.unreadable.iter().map(|(name, _)| (name.clone(), Condition::Unreadable)));
 
+        let mut fingerprints = BTreeMap::new();
+        for (name, source) in &facts.sources {
+            if let Some(data) = &source.latest.data {
+                fingerprints.insert(name.clone(), data.fingerprint);
+            }
+        }
+
         let change = decision.change.as_ref();
         let drifts = change.iter().flat_map(|change| &change.drifts);
         let changed_at = drifts.filter_map(|drift| last_written(&drift.source)).min();
@@ -90,6 +99,7 @@ impl WorkloadReport {
             approval: record.zip(change).map(|(record, change)| approval(record, change)),
             change: change.cloned(),
             sources,
+            fingerprints,
             warnings: decision.warnings.clone(),
         }
     }

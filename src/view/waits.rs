@@ -25,8 +25,14 @@ pub struct WaitsFor {
     pub is_truncated: bool,
 }
 
-/// The readers among which waves count: those of one namespace, or with `None` all that share the source.
-type Audience = (Option<String>, SourceRef);
+/// The readers that have one change, and among which the order counts.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Audience {
+    /// They read the source in this namespace.
+    Namespace(String, SourceRef),
+    /// They read copies of a shared source, whose data has this fingerprint.
+    Copies(u64, SourceRef),
+}
 
 /// Knows, for each changed source, the readers that have yet to take the change and bake.
 #[derive(Default)]
@@ -41,7 +47,7 @@ impl Waits {
     pub fn new(reports: &[&WorkloadReport], unlisted: &[&'static Kind]) -> Waits {
         let mut waits = Waits { roster: Roster::of(reports.iter().copied(), unlisted), ..Waits::default() };
         for report in reports {
-            for source in pending_sources(report).chain(restarting_sources(report)) {
+            for source in pending_sources(report).chain(unbaked_sources(report)) {
                 for audience in audiences(report, source) {
                     let reader = (report.policy.order.wave, report.workload.id.clone());
                     waits.unfinished.entry(audience).or_default().insert(reader);
@@ -92,9 +98,11 @@ impl WorkloadReport {
 }
 
 fn audiences(report: &WorkloadReport, source: &SourceRef) -> Vec<Audience> {
-    let mut audiences = vec![(Some(report.workload.id.namespace.clone()), source.clone())];
-    if shared_sources(&report.workload).contains(source) {
-        audiences.push((None, source.clone()));
+    let mut audiences = vec![Audience::Namespace(report.workload.id.namespace.clone(), source.clone())];
+    if shared_sources(&report.workload).contains(source)
+        && let Some(fingerprint) = report.fingerprints.get(source)
+    {
+        audiences.push(Audience::Copies(*fingerprint, source.clone()));
     }
     audiences
 }
@@ -103,17 +111,19 @@ fn pending_sources(report: &WorkloadReport) -> impl Iterator<Item = &SourceRef> 
     report.change.iter().flat_map(|change| &change.drifts).map(|drift| &drift.source)
 }
 
-/// The sources for which the workload's last restart was, unless that restart has ended well.
-fn restarting_sources(report: &WorkloadReport) -> Vec<&SourceRef> {
+/// The sources whose change a restart or a deploy has begun to bring, and that has not yet proved good.
+fn unbaked_sources(report: &WorkloadReport) -> Vec<&SourceRef> {
     use Reason::*;
-    let Some(status) = &report.status else { return Vec::new() };
+    let (Some(status), Some(record)) = (&report.status, report.workload.record.record()) else {
+        return Vec::new();
+    };
     let is_unfinished = matches!(
         status.reason,
         Restarting | Baking | Finishing | RolloutFailed | RolloutPaused | Partitioned | Blocked
     );
-    let restart = report.workload.record.record().and_then(|record| record.restart.as_ref());
-    match restart {
-        Some(restart) if is_unfinished => restart.from.iter().map(|(source, _)| source).collect(),
-        _ => Vec::new(),
+    let mut sources: Vec<_> = record.unbaked.iter().collect();
+    if is_unfinished && let Some(restart) = &record.restart {
+        sources.extend(restart.from.iter().map(|(source, _)| source));
     }
+    sources
 }

@@ -83,6 +83,23 @@ fn a_workload_waits_until_the_restart_before_it_has_ended_well() {
 }
 
 #[test]
+fn a_long_list_of_earlier_workloads_is_cut_and_says_so() {
+    let t = Scope::new();
+    let mut operator = t.operator().start();
+    t.create(app("1"));
+    let earlier: Vec<_> = (0..51).map(|n| t.create(reader(&format!("d{n}")))).collect();
+    t.deploy_tracked(web().annotation(WAVE, "1"));
+    for target in &earlier {
+        t.wait_rolled_out(target);
+        t.wait_record(target);
+    }
+    operator.kill();
+    t.edit(APP, "LEVEL", "2");
+    let row = &json(&t, &["status", WEB])[0];
+    assert_eq!((items(&row["waitsFor"]).len(), &row["waitsForMore"]), (50, &json!(true)));
+}
+
+#[test]
 fn check_finds_an_order_that_cannot_be_kept_on_a_cluster_and_in_files() {
     let t = Scope::new();
     let objects = [
@@ -187,7 +204,7 @@ fn check_of_all_namespaces_suggests_sharing_the_copies_that_are_alike() {
 fn the_readers_of_a_shared_source_wait_across_namespaces_and_are_not_advised_to_share_it() {
     let cluster = Cluster::start(&[]);
     let scopes = [(); 3].map(|()| Scope::on(&cluster));
-    let [dev, _, prod] = &scopes;
+    let [dev, other, prod] = &scopes;
     prod.annotate(&format!("namespace/{}", prod.namespace), WAVE, "1");
     let mut operator = dev.operator().without("--namespaces").flag("--shared-sources", APP).start();
     for t in &scopes {
@@ -198,6 +215,7 @@ fn the_readers_of_a_shared_source_wait_across_namespaces_and_are_not_advised_to_
     assert_eq!(json(dev, &["check", "-A"]), json!([]));
 
     dev.edit(APP, "LEVEL", "2");
+    other.edit(APP, "LEVEL", "another change");
     let planned = json(prod, &["plan", "-f", &prod.manifest([app("2")])]);
     assert_eq!(field_of_each(&planned[0]["waitsFor"], "namespace"), [&dev.namespace]);
     prod.edit(APP, "LEVEL", "2");

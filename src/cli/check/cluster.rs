@@ -52,7 +52,7 @@ pub async fn check(
         check_sources_and_namespaces(cluster, selection.namespace.as_deref(), &mut all).await?;
     }
     if checks_everything && selection.namespace.is_none() {
-        for (id, suggestion) in copies::suggestions(cluster, &reports).await? {
+        for (id, suggestion) in copies::suggestions(&reports) {
             all.entry(&id.namespace, id.kind.kind(), &id.name).suggestions.push(suggestion);
         }
     }
