@@ -1,6 +1,6 @@
 //! What the commands show of `freshen.dev/after`, waves and shared sources, and the order that `restart` keeps.
 
-use crate::commands::json;
+use crate::commands::{json, wait_status};
 use crate::support::*;
 use crate::{APP, WEB, app, web};
 
@@ -63,6 +63,20 @@ fn status_explain_and_plan_show_the_order_while_the_operator_is_down() {
 
     t.freshen(&["approve", "deploy/api"]).success();
     assert_eq!(json(&t, &["status", "deploy/api"])[0]["waitsFor"], json!([]));
+}
+
+#[test]
+fn the_operators_holds_and_the_commands_name_the_same_workload_during_its_bake() {
+    let t = ordered_shop();
+    t.annotate("statefulset/db", "freshen.dev/bake", "1h");
+    let _operator = t.operator().start();
+    t.edit(APP, "LEVEL", "2");
+    wait_status(&t, "sts/db", "rolling/Baking");
+    wait_status(&t, WEB, "waiting/After");
+    wait_status(&t, "deploy/api", "waiting/Wave");
+    let table = t.freshen(&["status"]).success();
+    assert_has_line(&table, &[WEB, "After", "bake 2m", "statefulset/db"]);
+    assert_has_line(&table, &["deployment/api", "Wave", "statefulset/db (wave 0)"]);
 }
 
 #[test]

@@ -120,7 +120,7 @@ fn a_dry_run_names_the_pods_and_writes_nothing() {
     assert_eq!(
         printed,
         format!(
-            "deployment/api: would get a new template, replacing pod/{api}\n{RC}: would be replaced pod by pod: pod/{web}\n"
+            "{RC}: would be replaced pod by pod: pod/{web}\ndeployment/api: would get a new template, replacing pod/{api}\n"
         )
     );
     assert_eq!((version(RC), version("deployment/api"), progress(&t, RC)), (json!(1), json!(1), Value::Null));
