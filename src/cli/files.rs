@@ -1,7 +1,6 @@
 //! `-f`: files, folders and standard input.
 
 use std::{
-    cell::OnceCell,
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -22,10 +21,6 @@ pub struct FileArgs {
     /// Look in a folder's folders too
     #[arg(short = 'R', long, requires = "files")]
     recursive: bool,
-
-    /// The name and text of each file. They are kept, since standard input or a pipe can be read only once.
-    #[arg(skip)]
-    texts: OnceCell<Vec<(Rc<str>, String)>>,
 }
 
 /// An object, and the file that it is from.
@@ -45,18 +40,12 @@ impl FileEntry {
 impl FileArgs {
     /// The objects in all of the files. One that names no namespace gets `namespace`.
     pub fn read(&self, namespace: &str) -> Result<Vec<FileEntry>, Failure> {
-        let files = match self.texts.get() {
-            Some(files) => files,
-            None => {
-                let files = self.read_texts()?;
-                self.texts.get_or_init(|| files)
-            }
-        };
+        let files = self.read_texts()?;
 
         // Every file is measured before any is parsed, so that too large an input costs no more memory than its text.
         let mut size = InputSize::default();
         let mut streams = Vec::new();
-        for (file, text) in files {
+        for (file, text) in &files {
             streams
                 .push((file, Stream::measure(text, &mut size).map_err(|error| format!("{file}: {error}"))?));
         }

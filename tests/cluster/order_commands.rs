@@ -187,13 +187,16 @@ fn check_suggests_an_order_for_a_shared_password_and_still_passes() {
     }
     let file = t.manifest(objects);
     for arguments in [&["check"][..], &["check", WEB], &["check", "-f", &file]] {
-        let entries = json(&t, arguments);
-        assert_eq!(field_of_each(&entries, "name"), ["web"]);
-        assert_eq!(entries[0]["findings"], json!([]));
-        assert!(text(&entries[0]["suggestions"][0]).ends_with("add freshen.dev/after: statefulset/db"));
+        let checked = t.freshen(&[arguments, &["-o", "json"]].concat());
+        let suggestions: Vec<_> = checked.stderr.lines().filter(|line| line.contains("suggestion")).collect();
+        assert!(
+            matches!(suggestions[..], [only] if only.contains(WEB) && only.ends_with("add freshen.dev/after: statefulset/db")),
+            "{checked:?}"
+        );
+        assert_eq!(checked.success().trim(), "[]");
     }
     t.annotate(WEB, AFTER, "statefulset/db");
-    assert_eq!(json(&t, &["check"]), json!([]));
+    assert_eq!(t.freshen(&["check"]).success(), "");
 }
 
 #[test]
@@ -211,7 +214,7 @@ fn check_of_all_namespaces_suggests_sharing_the_copies_that_are_alike() {
     assert_has_line(&output, &["3 namespaces", "--shared-sources secret/tls"]);
     assert!(output.lines().count() == 2 && !output.contains("hunter2"), "{output}");
     t.edit("secret/tls", "KEY", "other");
-    assert_eq!(json(t, &["check", "-A"]), json!([]));
+    assert_eq!(t.freshen(&["check", "-A"]).success(), "");
 }
 
 #[test]
@@ -226,7 +229,7 @@ fn the_readers_of_a_shared_source_wait_across_namespaces_and_are_not_advised_to_
         t.deploy_tracked(web());
     }
     operator.kill();
-    assert_eq!(json(dev, &["check", "-A"]), json!([]));
+    assert_eq!(dev.freshen(&["check", "-A"]).success(), "");
 
     dev.edit(APP, "LEVEL", "2");
     other.edit(APP, "LEVEL", "another change");

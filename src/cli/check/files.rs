@@ -9,7 +9,7 @@ use crate::{
     cli::{
         Failure,
         connection::{self, ClusterArgs},
-        files::{FileArgs, FileEntry},
+        files::FileEntry,
         output::warn,
     },
     manifest::{self, Entry, RepeatedKey, SourceSet, UNNAMED},
@@ -22,17 +22,16 @@ use crate::{
     view::MissingInput,
 };
 
-pub fn check(files: &FileArgs, args: &ClusterArgs) -> Result<Vec<ObjectFindings>, Failure> {
+pub fn check(objects: &[FileEntry], args: &ClusterArgs) -> Result<Vec<ObjectFindings>, Failure> {
     let kinds = args.kinds()?;
-    let objects = files.read(args.namespace_for_files())?;
     if objects.is_empty() {
         warn("the files hold no object to check");
     }
-    let inventory = Inventory::new(&objects, args.namespace().unwrap_or(UNNAMED));
+    let inventory = Inventory::new(objects, args.namespace().unwrap_or(UNNAMED));
 
     let now = Time::from(jiff::Timestamp::now());
     let mut faulty = Vec::new();
-    for object in &objects {
+    for object in objects {
         let entry = &object.entry;
         let mut findings = match entry.workload(&kinds).map_err(|error| object.locate(error))? {
             Some(workload) => inventory.check_workload(&workload, entry),

@@ -51,18 +51,27 @@ struct ObjectFindings {
 
 impl Args {
     pub async fn run(self, args: &ClusterArgs) -> Outcome {
-        let reports = if self.files.files.is_empty() {
+        let mut reports = if self.files.files.is_empty() {
             let (cluster, selection) = self.selection.open(args).await?;
             cluster::check(&cluster, &selection.without_pods(), self.selection.is_empty()).await?
         } else if self.selection.is_empty() {
-            let faulty = files::check(&self.files, args)?;
-            order_in_files::check(&self.files, args, faulty)?
+            let objects = self.files.read(args.namespace_for_files())?;
+            order_in_files::check(&objects, args, files::check(&objects, args)?)?
         } else {
             return Err(usage("-f checks whole files, and does not go with a target"));
         };
         let is_sound = reports.iter().all(|report| report.object.findings.is_empty());
         if is_sound {
             say("nothing is wrong");
+        }
+        if !self.output.is_for_people() {
+            // A pipeline may take any entry in the array for a mistake, so mere advice stays out of it.
+            for report in reports.extract_if(.., |report| report.object.findings.is_empty()) {
+                let ObjectFindings { kind, name, .. } = &report.object;
+                for suggestion in &report.suggestions {
+                    say(format_args!("suggestion: {}/{name}: {suggestion}", kind.to_ascii_lowercase()));
+                }
+            }
         }
         self.output.print(&reports, || report::tables(&reports, self.selection.all_namespaces))?;
         exit(is_sound)

@@ -9,11 +9,7 @@ use serde::Deserialize;
 
 use super::{ObjectFindings, findings, report::ObjectReport, unordered::SecretReaders};
 use crate::{
-    cli::{
-        Failure,
-        connection::ClusterArgs,
-        files::{FileArgs, FileEntry},
-    },
+    cli::{Failure, connection::ClusterArgs, files::FileEntry},
     model::{
         Annotations, Kinds, Metadata, Neighbours, OrderProblem, Policy, Scope, SourceId, SourceRef,
         SourceSettings, WorkloadId, dialect,
@@ -24,13 +20,12 @@ use crate::{
 
 /// Adds to what the other checks have found to be `faulty`, and keeps the order of the files.
 pub fn check(
-    files: &FileArgs,
+    objects: &[FileEntry],
     args: &ClusterArgs,
     faulty: Vec<ObjectFindings>,
 ) -> Result<Vec<ObjectReport>, Failure> {
-    let objects = files.read(args.namespace_for_files())?;
     let mut by_object = BTreeMap::<_, ObjectReport>::new();
-    let in_order = check_workloads(&objects, &args.kinds()?)?;
+    let in_order = check_workloads(objects, &args.kinds()?)?;
     for mut report in faulty.into_iter().map(ObjectReport::from).chain(in_order) {
         let key = identify(&report.object);
         if let Some(earlier) = by_object.remove(&key) {
@@ -40,7 +35,7 @@ pub fn check(
     }
 
     let mut reports = Vec::new();
-    for object in &objects {
+    for object in objects {
         reports.extend(by_object.remove(&identify(&empty_report(object).object)));
     }
     reports.extend(by_object.into_values());
