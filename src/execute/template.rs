@@ -8,7 +8,7 @@ use crate::{
     cluster::{Cluster, Collection, Error},
     decide::Write,
     model::{MovedFrom, ResourceVersion, WorkloadId, annotation},
-    state::{Record, Workload},
+    state::{Record, Stored, Workload},
 };
 
 #[derive(Clone, Debug)]
@@ -29,6 +29,11 @@ impl Patch {
         };
         let (record, progress) = match write {
             Write::Forget => (None, None),
+            // Whatever removed the record took the progress too. Without it, the commands and the next
+            // leader would take a run that is going on for one that was aborted.
+            Write::Record(record) if workload.record == Stored::Absent => {
+                (Some(stamped(record)), workload.operator_progress())
+            }
             Write::Record(record) => (Some(stamped(record)), None),
             Write::Restart(record, progress) => (Some(stamped(record)), progress),
         };

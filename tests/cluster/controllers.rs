@@ -83,3 +83,26 @@ fn restart_evicts_every_pod_under_an_owner_that_removes_its_annotation() {
     assert_eq!(t.started_with("web", "LEVEL"), ["1", "1", "1", "2", "2", "2"]);
     assert_eq!(t.lowest_ready("web", 3), 2);
 }
+
+/// Argo CD's `Replace=true` drops the record and the progress in one write.
+#[test]
+fn a_run_whose_workload_is_replaced_is_not_taken_for_undone() {
+    let t = Scope::new();
+    let operator = t.operator().start();
+    t.create(app("1"));
+    t.deploy(web().strategy("evict").replicas(2));
+    t.wait_record(WEB);
+    let budget = t.create(budget("web", 2));
+    t.edit(APP, "LEVEL", "2");
+    wait_until("the budget to block the run", || progress(&t, WEB)["blocked"].is_string());
+
+    t.patch(WEB, json!({"metadata": {"annotations": {RECORD: null, PROGRESS: null}}}));
+    t.wait_record(WEB);
+    assert!(progress(&t, WEB).is_object());
+
+    // The next operator has only the annotations to go by.
+    drop(operator);
+    let _operator = t.operator().start();
+    t.delete(&budget);
+    t.assert_started_with("web", "LEVEL", &["1", "1", "2", "2"]);
+}
