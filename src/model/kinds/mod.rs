@@ -129,8 +129,10 @@ static KRUISE_STATEFUL_SET: Kind = Kind {
     short: Some("asts"),
     ..row(KRUISE, "v1beta1", "StatefulSet", "statefulsets", kruise::stateful_set)
 };
+/// A patch through v1alpha1 would pass Kruise's conversion, which stores `scaleStrategy` as an annotation
+/// too. That annotation would switch the setting on again after its owner has switched it off.
 static KRUISE_DAEMON_SET: Kind =
-    Kind { short: Some("ads"), ..row(KRUISE, "v1alpha1", "DaemonSet", "daemonsets", kruise::daemon_set) };
+    Kind { short: Some("ads"), ..row(KRUISE, "v1beta1", "DaemonSet", "daemonsets", kruise::daemon_set) };
 static KNATIVE_SERVICE: Kind = Kind {
     short: Some("ksvc"),
     ownership: Ownership::Label("serving.knative.dev/service"),
@@ -167,7 +169,7 @@ static TABLE: [&Kind; 16] = [
     &Kind { version: "v1beta1", ..CLONE_SET },
     &KRUISE_STATEFUL_SET,
     &KRUISE_DAEMON_SET,
-    &Kind { version: "v1beta1", ..KRUISE_DAEMON_SET },
+    &Kind { version: "v1alpha1", ..KRUISE_DAEMON_SET },
     &KNATIVE_SERVICE,
     &DEPLOYMENT_CONFIG,
 ];
@@ -279,5 +281,10 @@ mod tests {
             assert_eq!(kinds.named(text).map(ToString::to_string).as_deref(), expected, "{text}");
         }
         assert!(kinds.iter().all(|kind| kinds.named(&kind.to_string()) == Some(kind)));
+    }
+
+    #[test]
+    fn a_kruise_daemon_set_is_written_in_the_version_that_is_stored() {
+        assert_eq!(Kinds::default().named("ads").unwrap().version, "v1beta1");
     }
 }
