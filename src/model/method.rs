@@ -47,9 +47,14 @@ impl RestartMethod {
 
 /// The cases in which a new template would be the wrong way to restart an Argo Rollout.
 fn template_is_unsuitable(workload: &WorkloadObject) -> bool {
-    // Someone's new image is waiting at a canary step. A new template would clear the pause and begin
-    // the steps again, and the stable pods would stay stale until that image is promoted.
-    if workload.rollout.pause == Some(PauseReason::Step) && !workload.update_is_only_a_restart() {
+    // Someone's new image is waiting at a pause or an analysis. A new template would begin the steps
+    // again, and the stable pods would stay stale until that image is promoted, which may be never.
+    let rollout = workload.rollout;
+    let is_at_a_step = match rollout.pause {
+        Some(pause) => pause == PauseReason::Step,
+        None => workload.is_argo_rollout() && rollout.controller_in_charge && !rollout.is_promoted,
+    };
+    if is_at_a_step && !workload.update_is_only_a_restart() {
         return true;
     }
     // The `workloadRef` names a ReplicaSet or a paused Deployment that runs pods of its own. A new
