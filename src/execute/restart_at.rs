@@ -15,7 +15,7 @@ use super::{Run, Step, run::collection_of};
 use crate::{
     cluster::Error,
     decide::{Move, next_move},
-    model::{Pod, PodSet, Time},
+    model::{Pod, PodReplacement, PodSet, Rollout, Time},
     state::Progress,
 };
 
@@ -43,7 +43,9 @@ impl Run<'_> {
             rollout.desired = rollout.desired.saturating_add(holder.desired);
             rollout.min_ready_seconds = rollout.min_ready_seconds.max(holder.min_ready_seconds);
         }
-        let next = next_move(&rollout, progress, &old_pods(at), &self.pods, timeout, self.cluster.now());
+        let old_pods = old_pods(at);
+        let pods = pods_that_count(&rollout, &old_pods, &self.pods);
+        let next = next_move(&rollout, progress, &old_pods, &pods, timeout, self.cluster.now());
         let Move::Evict { pod, idle } = &next else {
             return next;
         };
@@ -86,7 +88,42 @@ pub(super) fn old_pods(at: Time) -> PodSet {
     PodSet::created_before(whole_seconds(at))
 }
 
+/// Argo keeps the pods of an aborted update for `abortScaleDownDelaySeconds`, and their successors are
+/// likely to fail as they did. That says nothing about the configuration, so the run leaves those out.
+fn pods_that_count(rollout: &Rollout, old_pods: &PodSet, pods: &[Pod]) -> Vec<Pod> {
+    let has_aborted_update = rollout.replacement == PodReplacement::Aborted && !rollout.is_promoted;
+    let is_aborted =
+        |pod: &Pod| has_aborted_update && pod.belongs_to_argo_rollout() && !rollout.is_outdated(pod);
+    pods.iter().filter(|pod| old_pods.contains(pod) || !is_aborted(pod)).cloned().collect()
+}
+
 /// Kubernetes stores times without fractions of a second.
 fn whole_seconds(time: Time) -> Time {
     Time::default() + Duration::from_secs(time.since(Time::default()).as_secs())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Digest;
+
+    #[test]
+    fn the_successors_of_an_aborted_update_are_left_out_of_the_run() {
+        let at = |seconds| Time::default() + Duration::from_secs(seconds);
+        let pod = |name: &str, revision: &str, created| Pod {
+            name: name.into(),
+            created: at(created),
+            labels: [("rollouts-pod-template-hash".into(), revision.into())].into(),
+            ..Pod::default()
+        };
+        let pods = [pod("old", "update", 1), pod("new", "update", 110), pod("stable", "stable", 110)];
+        let counted = |replacement| {
+            let rollout =
+                Rollout { replacement, latest_revision: Some(Digest::of(["update"])), ..Rollout::default() };
+            let counted = pods_that_count(&rollout, &old_pods(at(100)), &pods);
+            counted.into_iter().map(|pod| pod.name).collect::<Vec<_>>()
+        };
+        assert_eq!(counted(PodReplacement::Aborted), ["old", "stable"]);
+        assert_eq!(counted(PodReplacement::Template), ["old", "new", "stable"]);
+    }
 }
