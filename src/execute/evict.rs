@@ -33,6 +33,8 @@ pub async fn evict(
         429 | 500 if message.to_ascii_lowercase().contains("budget") => {
             refused(message.trim_end_matches('.'))
         }
+        // OpenKruise's own kind of budget is an admission webhook, which answers 403.
+        403 if message.contains("podunavailablebudget") => refused(message.trim_end_matches('.')),
         // An Eviction is an object to create, and nothing can be created in a namespace that is terminating.
         403 if message.contains("is being terminated") => {
             refused("its namespace is being deleted, which will remove it")

@@ -137,3 +137,20 @@ fn a_workload_that_cannot_be_patched_at_all_is_held_and_keeps_no_other_waiting()
     assert_eq!((restarts(&rig), rig.metrics().workloads("held")), (vec![1, 0, 1], 1));
     assert_eq!(rig.notes("WriteFailed").len(), 1);
 }
+
+#[test]
+fn a_budget_of_openkruise_blocks_evictions_as_a_pdb_does() {
+    const DENIAL: &str = "admission webhook \"vpodeviction.kb.io\" denied the request: \
+        podunavailablebudget.policy.kruise.io \"web\" is forbidden: pub unavailable allowed is negative";
+    let mut rig = running_web();
+    rig.annotate("web", "strategy", "evict");
+    rig.server.fail(Verb::Evict, Resource::Pod, Fault::Refuse(403, DENIAL));
+    rig.edit(APP, "LEVEL", "2");
+    rig.pass(120);
+    assert_eq!(rig.notes("WriteFailed"), [""; 0]);
+    let notes = rig.notes("Blocked");
+    assert!(notes.len() == 1 && notes[0].contains("podunavailablebudget"), "{:?}", rig.warnings());
+
+    rig.server.heal();
+    assert_ends(&mut rig, 1, "2");
+}
