@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::{Facts, Need, Outcome, RestartProgress, decision::Notes, order};
 use crate::{
-    model::{Pod, PodSet},
+    model::{Pod, PodReplacement, PodSet},
     state::{
         CanaryStage, Record, Stored,
         record::{OldPods, OldPodsCause, PendingChange, Restart},
@@ -22,15 +22,20 @@ pub fn account_for_undo(facts: &Facts, mut record: Record, notes: &mut Notes) ->
     let workload = facts.workload;
     let Some(shared_restart) = &mut record.restart else { return Ok(record) };
     let run_has_ended = shared_restart.evicting && workload.progress.is_none();
-    if !run_has_ended && shared_restart.checksum == workload.checksum {
-        return Ok(record);
-    }
     let is_pod_by_pod = shared_restart.pods.is_some();
-
-    let template_was_reverted_early =
+    let template_was_rolling_out =
         !is_pod_by_pod && facts.memory.restart.may_have_old_pods() && !shared_restart.from.is_empty();
+    let was_cut_short = run_has_ended || shared_restart.checksum != workload.checksum;
+
     let mut survivors = Vec::new();
-    if run_has_ended || template_was_reverted_early {
+    if !was_cut_short {
+        if template_was_rolling_out {
+            survivors = left_by_change_of_strategy(facts, shared_restart)?;
+        }
+        if survivors.is_empty() {
+            return Ok(record);
+        }
+    } else if run_has_ended || template_was_rolling_out {
         survivors = facts.pods()?;
         survivors.retain(|pod| shared_restart.replaces(pod));
     }
@@ -57,11 +62,17 @@ pub fn account_for_undo(facts: &Facts, mut record: Record, notes: &mut Notes) ->
         return Ok(record);
     }
 
+    // A change of strategy is no objection to the values, unless they had failed by then.
+    let cause = if was_cut_short || restart.failure.is_some() {
+        cause(facts, restart, &survivors)
+    } else {
+        OldPodsCause::Manual
+    };
     let old_pods = OldPods {
         change: restart.change,
         version: workload.version,
         pods: PodSet::of(survivors.iter().copied()),
-        cause: cause(facts, restart, &survivors),
+        cause,
     };
     let changed_since = record.pending.take().into_iter().flat_map(|pending| pending.sources);
     record.pending = Some(Box::new(PendingChange {
@@ -75,10 +86,26 @@ pub fn account_for_undo(facts: &Facts, mut record: Record, notes: &mut Notes) ->
     // Whoever undid the canary's restart had a reason, so the other readers must not follow.
     if let Some(canary) = &mut record.canary
         && canary.is_open()
+        && cause != OldPodsCause::Manual
     {
         canary.stage = CanaryStage::Failed;
     }
     Ok(record)
+}
+
+/// The old pods of a workload that was switched to OnDelete, or to in-place updates, in the middle of
+/// the rollout. Its controller will not replace them any more.
+fn left_by_change_of_strategy<'a>(facts: &Facts<'a>, restart: &Restart) -> Result<Vec<&'a Pod>, Need> {
+    let rollout = facts.workload.rollout;
+    if !matches!(rollout.replacement, PodReplacement::OnDelete | PodReplacement::InPlace) {
+        return Ok(Vec::new());
+    }
+    // OpenKruise copies the checksum to running pods, so only their age tells. That would take the first
+    // new pod for an old one too, and so it counts only if the rollout is known to be unfinished.
+    let goes_by_age = rollout.updates_in_place && facts.memory.restart == RestartProgress::Replacing;
+    let mut pods = facts.pods()?;
+    pods.retain(|pod| restart.replaces(pod) || (goes_by_age && restart.may_be_later_than(pod)));
+    Ok(pods)
 }
 
 fn cause(facts: &Facts, restart: &Restart, survivors: &[&Pod]) -> OldPodsCause {

@@ -92,6 +92,8 @@ pub struct Rollout {
     /// analysis. `--rollout-timeout` does not apply meanwhile.
     pub controller_in_charge: bool,
     pub replacement: PodReplacement,
+    /// The controller changes running pods to match the template, as OpenKruise can.
+    pub updates_in_place: bool,
     pub strategy: RolloutStrategy,
     pub min_ready_seconds: u32,
     /// Set for every kind of StatefulSet. Its partition keeps the pods below this ordinal.

@@ -189,10 +189,15 @@ impl Restart {
     pub fn replaces(&self, pod: &Pod) -> bool {
         match &self.pods {
             Some(pods) => pods.contains(pod),
-            // A pod that an undo created later has the old checksum too, but the current values. The margin
-            // is for freshen's clock, which follows the API server's only to a second or two.
-            None => pod.checksum != self.checksum && pod.created <= self.at + Duration::from_secs(2),
+            // A pod that an undo created later has the old checksum too, but the current values.
+            None => pod.checksum != self.checksum && self.may_be_later_than(pod),
         }
+    }
+
+    /// Whether the pod may have been created before the restart. The margin is for freshen's clock, which
+    /// follows the API server's only to a second or two.
+    pub fn may_be_later_than(&self, pod: &Pod) -> bool {
+        pod.created <= self.at + Duration::from_secs(2)
     }
 
     /// Whether the workload's status shows that the restart has replaced its pods. Pods that were

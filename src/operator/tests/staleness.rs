@@ -380,3 +380,30 @@ fn a_declared_volume_counts_only_if_an_injected_sidecar_mounts_it() {
         assert_eq!(rig.metrics().workloads("fresh"), 1);
     }
 }
+
+#[test]
+fn a_switch_to_on_delete_in_the_middle_of_a_restart_leaves_no_pod_stale() {
+    for operator_is_down in [false, true] {
+        let mut rig = Rig::new();
+        rig.edit(APP, "LEVEL", "1");
+        rig.create_stateful_set("web", 4, &[APP]);
+        rig.pass(60);
+        rig.edit(APP, "LEVEL", "2");
+        while !rig.serving("web", "LEVEL").contains(&"2") {
+            rig.pass(1);
+        }
+        assert!(rig.serving("web", "LEVEL").contains(&"1"));
+
+        if operator_is_down {
+            rig.kill_operator();
+        }
+        rig.update("web", |object| object["spec"]["updateStrategy"] = json!({"type": "OnDelete"}));
+        if operator_is_down {
+            rig.pass(60);
+            rig.start_operator();
+        }
+        rig.pass(300);
+        assert_eq!(rig.serving("web", "LEVEL"), ["2"; 4], "operator is down: {operator_is_down}");
+        assert_eq!(rig.metrics().workloads("fresh"), 1);
+    }
+}

@@ -125,6 +125,7 @@ fn set_update_policy(rollout: &mut Rollout, policy: &Value) {
     if rollout.replacement == PodReplacement::OnDelete {
         return;
     }
+    rollout.updates_in_place = text(policy).starts_with("InPlace");
     rollout.replacement = match text(policy) {
         "InPlaceIfPossible" => PodReplacement::InPlace,
         // The owner has asked that pods are never recreated, so freshen evicts only if told to.
