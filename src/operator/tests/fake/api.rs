@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{
-    PROGRESS,
+    PROGRESS, RECORD,
     audit::Operation,
     request::{Request, Verb},
     resource::{Key, Resource, SERVED},
@@ -156,7 +156,7 @@ fn write(world: &mut World, key: &Key, request: &Request) -> Reply {
         if let Some(webhook) = world.workload_webhook {
             webhook(&mut after);
         }
-        let begins_a_restart = begins_a_restart(&before, &after);
+        let begins_a_restart = begins_a_restart(&before, &after, &mut workload.last_run);
         workload.restarts += usize::from(begins_a_restart);
         let name = name.clone();
         world.note(&name, || Operation::Write { before, after: after.clone(), begins_a_restart });
@@ -177,14 +177,22 @@ fn validate(object: &Value) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// A restart is a new template, or a pod-by-pod run over another set of pods.
-fn begins_a_restart(before: &Value, after: &Value) -> bool {
-    let pods_to_evict = |workload: &Value| {
-        let progress: Value =
-            serde_json::from_str(workload["metadata"]["annotations"][PROGRESS].as_str()?).ok()?;
-        progress.pointer("/task/evict/pods").cloned()
+/// A restart is a new template, or a pod-by-pod run over another set of pods. Writing back the run that
+/// someone has just removed is none.
+fn begins_a_restart(before: &Value, after: &Value, last_run: &mut Option<(Value, Value)>) -> bool {
+    let field = |workload: &Value, annotation: &str, pointer: &str| {
+        let stored: Value =
+            serde_json::from_str(workload["metadata"]["annotations"][annotation].as_str()?).ok()?;
+        stored.pointer(pointer).cloned()
     };
-    let begins_a_run = pods_to_evict(after).is_some() && pods_to_evict(after) != pods_to_evict(before);
+    let mut begins_a_run = false;
+    if let Some(pods) = field(after, PROGRESS, "/task/evict/pods")
+        && Some(&pods) != field(before, PROGRESS, "/task/evict/pods").as_ref()
+    {
+        let run = Some((pods, field(after, RECORD, "/restart/at").unwrap_or_default()));
+        begins_a_run = run != *last_run;
+        *last_run = run;
+    }
     begins_a_run || before["spec"]["template"] != after["spec"]["template"]
 }
 

@@ -23,6 +23,8 @@ pub struct Workload {
     pub pods: Vec<Pod>,
     /// How many restarts the operator has begun.
     pub restarts: usize,
+    /// The pods and the time of the last pod-by-pod restart.
+    pub last_run: Option<(Value, Value)>,
     /// A mutating webhook for its new pods.
     pub pod_webhook: Option<fn(&mut Value)>,
     /// Another operator, which puts the object back as it wants it, just after the controller has seen it.
@@ -103,6 +105,7 @@ impl World {
             revisions: Vec::new(),
             pods: Vec::new(),
             restarts: 0,
+            last_run: None,
             pod_webhook: None,
             owner: None,
             obstacle: None,
