@@ -14,6 +14,9 @@ use super::{root_cause, web};
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// After a query without an answer, none is sent for this long, so that the reconciles do not all hang.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(4);
+/// The times come from a record, which a tenant can write, and a long range is costly for Prometheus.
+const MAX_RANGE: Duration = Duration::from_secs(24 * 3600);
+const MAX_OFFSET: Duration = Duration::from_secs(366 * 24 * 3600);
 const MAX_REPLY_BYTES: usize = 1024 * 1024;
 
 pub struct Prometheus {
@@ -21,6 +24,12 @@ pub struct Prometheus {
     /// What comes before `/api/v1/query`, where Prometheus is served under a prefix.
     prefix: String,
     last_failure: RefCell<Option<(Instant, String)>>,
+}
+
+enum Failure {
+    NoAnswer(String),
+    /// This may be particular to one namespace's query, so it holds up no other.
+    BadAnswer(String),
 }
 
 #[derive(Deserialize)]
@@ -70,27 +79,31 @@ impl Prometheus {
         {
             return Err(cause.clone());
         }
-        let answer = match timeout(TIMEOUT, self.send(&query(namespace, within, not_ago))).await {
-            Ok(answer) => answer,
-            Err(_elapsed) => Err("it did not answer in time".into()),
-        };
-        if let Err(cause) = &answer {
-            self.last_failure.replace(Some((Instant::now(), cause.clone())));
-        }
-        answer
+        let answer = timeout(TIMEOUT, self.send(&query(namespace, within, not_ago))).await;
+        let cause =
+            match answer.unwrap_or_else(|_| Err(Failure::NoAnswer("it did not answer in time".into()))) {
+                Ok(alerts) => return Ok(alerts),
+                Err(Failure::BadAnswer(cause)) => return Err(cause),
+                Err(Failure::NoAnswer(cause)) => cause,
+            };
+        self.last_failure.replace(Some((Instant::now(), cause.clone())));
+        Err(cause)
     }
 
-    async fn send(&self, query: &str) -> Result<Vec<String>, String> {
+    async fn send(&self, query: &str) -> Result<Vec<String>, Failure> {
         let path =
             format!("{}/api/v1/query?query={}", self.prefix, utf8_percent_encode(query, NON_ALPHANUMERIC));
-        let request = Request::get(path).body(Vec::new().into()).map_err(|error| error.to_string())?;
-        let reply = self.client.send(request).await.map_err(|error| root_cause(&error))?;
+        let request = Request::get(path)
+            .body(Vec::new().into())
+            .map_err(|error| Failure::BadAnswer(error.to_string()))?;
+        let reply = self.client.send(request).await.map_err(|error| Failure::NoAnswer(root_cause(&error)))?;
         if !reply.status().is_success() {
-            return Err(format!("it answered {}", reply.status()));
+            return Err(Failure::BadAnswer(format!("it answered {}", reply.status())));
         }
         let body = Limited::new(reply.into_body(), MAX_REPLY_BYTES).collect().await;
-        let body = body.map_err(|error| error.to_string())?.to_bytes();
-        let reply: Reply = serde_json::from_slice(&body).map_err(|_| "its answer is not that of a query")?;
+        let body = body.map_err(|error| Failure::BadAnswer(error.to_string()))?.to_bytes();
+        let reply: Reply = serde_json::from_slice(&body)
+            .map_err(|_| Failure::BadAnswer("its answer is not that of a query".into()))?;
         Ok(reply.data.result.into_iter().map(|sample| sample.metric.alertname).collect())
     }
 }
@@ -99,9 +112,23 @@ impl Prometheus {
 /// DNS label, as the API server has checked.
 fn query(namespace: &str, within: Duration, not_ago: Duration) -> String {
     let firing = format!(r#"ALERTS{{alertstate="firing",namespace="{namespace}"}}"#);
-    let lately = match within.as_millis() {
+    let lately = match within.min(MAX_RANGE).as_millis() {
         0..1000 => firing.clone(),
         millis => format!("({firing} or last_over_time({firing}[{millis}ms]))"),
     };
-    format!("count by (alertname) ({lately} unless {firing} offset {}ms)", not_ago.as_millis().max(1))
+    format!(
+        "count by (alertname) ({lately} unless {firing} offset {}ms)",
+        not_ago.min(MAX_OFFSET).as_millis().max(1)
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forged_time_gives_a_query_of_bounded_cost() {
+        let query = query("shop", Duration::MAX, Duration::MAX);
+        assert!(query.contains("[86400000ms]") && query.ends_with("offset 31622400000ms)"), "{query}");
+    }
 }

@@ -91,11 +91,17 @@ fn checks_alerts(facts: &Facts) -> bool {
 
 /// The bake to record with a restart that begins `at`.
 pub fn for_new_restart(facts: &Facts, before: &Record, at: Time) -> Option<Bake> {
-    let previous = before.restart.as_ref().and_then(|restart| restart.bake);
-    // The alert that failed the last restart is still firing, and must not count as one from before.
-    let alerts_before = previous.filter(|bake| !bake.passed).and_then(|bake| bake.alerts_before);
+    let alerts_before = before.restart.as_deref().and_then(inherited_alerts_before);
     let bake = with_present_settings(facts, before, Bake { alerts_before, ..Bake::default() }, at);
     bake.seconds.and(Some(bake))
+}
+
+/// The alert that failed the last restart is still firing, and must not count as one from before. A bake
+/// that a further edit has merely cut short leaves no such alert.
+fn inherited_alerts_before(previous: &Restart) -> Option<Time> {
+    let before = previous.bake.filter(|bake| !bake.passed)?.alerts_before?;
+    let had_inherited = before < previous.at;
+    if previous.failure.is_some() || previous.rejected || had_inherited { Some(before) } else { None }
 }
 
 /// The annotations can change during a bake, as when someone shortens it.
@@ -438,4 +444,31 @@ impl Baking<'_> {
 
 fn alert_is_firing(alert: &str) -> String {
     format!("the alert {alert} has begun to fire")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_restart_that_failed_passes_its_alerts_on_to_the_next() {
+        const AT: &str = "2026-01-01T00:10:00Z";
+        let mut restart: Restart = serde_json::from_value(json!({
+            "at": AT, "checksum": null, "change": "0000000000000001", "onset": {"rv": 1, "at": AT},
+            "from": {}, "bake": {"seconds": 60, "alertsBefore": AT},
+        }))
+        .unwrap();
+        let began = restart.at;
+        assert_eq!(inherited_alerts_before(&restart), None);
+
+        restart.failure = Some(Failure { at: began, cause: alert_is_firing("HighErrorRate") });
+        assert_eq!(inherited_alerts_before(&restart), Some(began));
+
+        // A repair that a further edit cuts short hands on what it had inherited.
+        restart.failure = None;
+        restart.at = began + Duration::from_secs(60);
+        assert_eq!(inherited_alerts_before(&restart), Some(began));
+    }
 }

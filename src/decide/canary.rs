@@ -14,10 +14,10 @@ const MIN_READERS: usize = 3;
 /// Only readers in the workload's own namespace count, and a canary holds back only those. Otherwise a
 /// tenant who watches another tenant's source could halt that tenant's workloads. The exception is a
 /// source that the administrator has named in `--shared-sources`.
-pub fn shared_keys(facts: &Facts, change: &Change) -> CanaryKeys {
-    let mut shared = CanaryKeys::default();
+pub fn keys_to_prove(facts: &Facts, change: &Change) -> CanaryKeys {
+    let mut needed = CanaryKeys::default();
     if !facts.rules.canary {
-        return shared;
+        return needed;
     }
     for drift in &change.drifts {
         let (Some(source), Some(keys)) = (facts.sources.get(&drift.source), &drift.keys) else { continue };
@@ -26,19 +26,19 @@ pub fn shared_keys(facts: &Facts, change: &Change) -> CanaryKeys {
         }
         let data = source.latest.data.as_ref();
         if keys.is_empty() || keys.len() > CanaryKeys::MAX_KEYS_PER_SOURCE {
-            if is_shared(facts, &drift.source, None) {
-                shared.insert(&drift.source, [CanaryKeys::WHOLE], data);
+            if needs_canary(facts, &drift.source, None) {
+                needed.insert(&drift.source, [CanaryKeys::WHOLE], data);
             }
         } else {
             let keys =
-                keys.iter().map(String::as_str).filter(|key| is_shared(facts, &drift.source, Some(key)));
-            shared.insert(&drift.source, keys, data);
+                keys.iter().map(String::as_str).filter(|key| needs_canary(facts, &drift.source, Some(key)));
+            needed.insert(&drift.source, keys, data);
         }
     }
-    shared
+    needed
 }
 
-fn is_shared(facts: &Facts, source: &SourceRef, key: Option<&str>) -> bool {
+fn needs_canary(facts: &Facts, source: &SourceRef, key: Option<&str>) -> bool {
     // The other copies may not have changed yet, so their readers cannot be counted.
     if facts.rules.is_shared(source) {
         return true;
@@ -125,9 +125,16 @@ pub fn next_state(
         return None;
     }
 
-    // Without a restart of freshen's own, an undo or a deploy has given the pods the values.
-    let has_baked = *phase == Phase::Succeeded
-        || (*phase == Phase::Idle && bake::has_stayed_available(facts, record, notes, now));
+    let has_baked = match phase {
+        // A failed canary that is scaled to zero has an empty bake. Its next pods have to prove the values.
+        Phase::Succeeded if canary.stage == CanaryStage::Failed => {
+            bake::has_stayed_available(facts, record, notes, now)
+        }
+        Phase::Succeeded => true,
+        // Without a restart of freshen's own, an undo or a deploy has given the pods the values.
+        Phase::Idle => bake::has_stayed_available(facts, record, notes, now),
+        _ => false,
+    };
     if !has_baked {
         return Some(canary);
     }

@@ -87,18 +87,19 @@ pub fn inspect(
 
     // A dead node is the cause only if nothing else could be: the live pods are Ready, none of them is
     // still shutting down, and the rollout has had time to go on.
-    let Some(explanation) = on_dead_nodes.iter().find_map(|pod| pod.dead_node_message(now)) else {
+    let live_pods_are_well = new_pods.iter().all(|pod| pod.ready_since.is_some())
+        && live.iter().all(|pod| pod.deletion_deadline.is_none());
+    let dead_node = on_dead_nodes.iter().find_map(|pod| pod.dead_node_message(now));
+    let Some(explanation) = dead_node.filter(|_| live_pods_are_well) else {
         let has_waited = facts.memory.pace.idle_for(now) >= OBSTACLE_GRACE.min(facts.rules.rollout_timeout);
         if !has_waited && !has_stalled {
             return Ok(None);
         }
         return Ok(health::obstacle(facts, &live, &new_pods, now).map(Finding::Obstacle));
     };
-    let live_pods_are_well = new_pods.iter().all(|pod| pod.ready_since.is_some())
-        && live.iter().all(|pod| pod.deletion_deadline.is_none());
     let time_to_go_on = INSPECT_AFTER + Duration::from_secs(rollout.min_ready_seconds.into());
     let has_had_time = restart.over || facts.memory.pace.idle_for(now) >= time_to_go_on;
-    if !live_pods_are_well || !has_had_time {
+    if !has_had_time {
         return Ok(None);
     }
     let no_old_pod_is_live = live.iter().all(|pod| pod.terminating || is_new(pod));

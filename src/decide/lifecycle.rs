@@ -18,7 +18,7 @@ use crate::{
     state::{CanaryKeys, CanaryState, Record},
 };
 
-/// A run that a canary holds up is looked at again this often. Nothing else need wake it.
+/// A run that another workload holds up is looked at again this often. Nothing else need wake it.
 const RECHECK_HALTED_RUN: std::time::Duration = std::time::Duration::from_secs(60);
 
 /// What the workload's configuration calls for. [`super::decide`] chooses one of the actions.
@@ -204,14 +204,20 @@ fn obstacle_to_run(
         return Some(format!("new pods would read a later change that is invalid: {}", invalid.explanation));
     }
     let sources = order::changed_sources(facts, change, record, notes, now);
-    let halt =
-        facts.operator.scheduler?.halt(&facts.workload.id, &sources, &canary::shared_keys(facts, change))?;
-    let (Wait::Halted(failed, _) | Wait::Retry(failed)) = halt else { return None };
+    let (scheduler, id) = (facts.operator.scheduler?, &facts.workload.id);
+    let halt = scheduler.halt(id, &sources, &canary::keys_to_prove(facts, change));
+    let explanation = match halt.or_else(|| scheduler.predecessor(id, &sources))? {
+        Wait::Halted(failed, _) | Wait::Retry(failed) => {
+            format!("{} failed on a later change, which new pods would read too", failed.name(id))
+        }
+        Wait::After(other) => format!("new pods would read a later change, which {other} has to take first"),
+        Wait::Wave(_) | Wait::Copies(_) => {
+            "new pods would read a later change, which an earlier wave has to take first".into()
+        }
+        Wait::Slot | Wait::Canary(_) | Wait::CanaryChoice => return None,
+    };
     notes.requeue_by(now + RECHECK_HALTED_RUN);
-    Some(format!(
-        "{} failed on a later change, which new pods would read too",
-        failed.name(&facts.workload.id)
-    ))
+    Some(explanation)
 }
 
 fn next_step(facts: &Facts, successor_would_fail: bool, now: Time) -> Option<Action> {

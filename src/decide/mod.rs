@@ -76,6 +76,8 @@ pub fn decide(facts: &Facts, now: Time) -> Result<Decision, Need> {
     let mut assessment = if facts.policy.opt_in.is_none() || facts.workload.deleting {
         untracked(facts)
     } else if let Some(status) = why_undecidable(facts) {
+        // No timeout runs in this state, so a restart that is under way would keep its slot for ever.
+        notes.memory.restart_has_stopped = true;
         Assessment { status: Some(status), ..Assessment::default() }
     } else {
         lifecycle::assess(facts, drain.is_blocked(), &mut notes, now)?

@@ -121,7 +121,7 @@ pub fn advance(gates: &Gates, notes: &mut Notes) -> Result<Pending, Need> {
     let request = RolloutRequest {
         change: change.digest,
         since: change.first.at,
-        shared_keys: canary::shared_keys(facts, change),
+        keys_to_prove: canary::keys_to_prove(facts, change),
         sources: order::changed_sources(facts, change, record, notes, now),
         urgency,
         canary_rank: canary::rank(facts.workload, &facts.policy.order, health::lately_lost_a_pod(facts, now)),

@@ -1,8 +1,8 @@
 //! The plan for one restart. The operator and `freshen restart` both make theirs here, and
 //! `execute/` has one file that carries out each kind of plan.
 //!
-//! To add a strategy, add a [`RestartMethod`] and a [`Plan`]. The compiler then points at every match
-//! that has to learn about it.
+//! To add a strategy, add a [`RestartMethod`] and a [`Plan`], and have [`RestartMethod::of`] choose it.
+//! The compiler then points at every match that has to learn about it.
 
 use std::time::Duration;
 

@@ -145,7 +145,7 @@ pub fn next_action(
     let request = assessment.request.insert(RolloutRequest {
         change: Digest::of(&uids),
         since: drain.since,
-        shared_keys: CanaryKeys::default(),
+        keys_to_prove: CanaryKeys::default(),
         sources: Vec::new(),
         urgency: Urgency::Ordinary,
         canary_rank: None,

@@ -20,27 +20,27 @@ use crate::{
 /// Returns the record with the change pending again, if pods from before the restart have survived it.
 pub fn account_for_undo(facts: &Facts, mut record: Record, notes: &mut Notes) -> Result<Record, Need> {
     let workload = facts.workload;
-    let Some(shared_restart) = &mut record.restart else { return Ok(record) };
-    let run_has_ended = shared_restart.evicting && workload.progress.is_none();
-    let is_pod_by_pod = shared_restart.pods.is_some();
+    let Some(last_restart) = &mut record.restart else { return Ok(record) };
+    let run_has_ended = last_restart.evicting && workload.progress.is_none();
+    let is_pod_by_pod = last_restart.pods.is_some();
     let template_was_rolling_out =
-        !is_pod_by_pod && facts.memory.restart.may_have_old_pods() && !shared_restart.from.is_empty();
-    let was_cut_short = run_has_ended || shared_restart.checksum != workload.checksum;
+        !is_pod_by_pod && facts.memory.restart.may_have_old_pods() && !last_restart.from.is_empty();
+    let was_cut_short = run_has_ended || last_restart.checksum != workload.checksum;
 
     let mut survivors = Vec::new();
     if !was_cut_short {
         if template_was_rolling_out {
-            survivors = left_by_change_of_strategy(facts, shared_restart)?;
+            survivors = left_by_change_of_strategy(facts, last_restart)?;
         }
         if survivors.is_empty() {
             return Ok(record);
         }
     } else if run_has_ended || template_was_rolling_out {
         survivors = facts.pods()?;
-        survivors.retain(|pod| shared_restart.replaces(pod));
+        survivors.retain(|pod| last_restart.replaces(pod));
     }
 
-    let restart = Arc::make_mut(shared_restart);
+    let restart = Arc::make_mut(last_restart);
     restart.checksum.clone_from(&workload.checksum);
     if is_pod_by_pod && !run_has_ended {
         // The template plays no part in a pod-by-pod restart, so a change to it undoes nothing.
@@ -55,7 +55,7 @@ pub fn account_for_undo(facts: &Facts, mut record: Record, notes: &mut Notes) ->
     let old_values = std::mem::take(&mut restart.from);
     restart.rejected = restart.failure.is_some();
     if survivors.is_empty() {
-        // An undo restores no value. Every pod that it starts reads the current ones, and has yet to bake.
+        // No old pod survives. Those that the undo starts read the current values, and have yet to bake.
         if facts.memory.outcome != Outcome::Done {
             order::add_unbaked(&mut record, old_values.keys());
         }

@@ -19,7 +19,8 @@ impl Index {
     pub fn activity(&self, id: &WorkloadId, rules: &Rules) -> Activity {
         let Some(entry) = self.entry(id) else { return Activity::default() };
         let is_surging = self.wants_nodes && entry.memory.surging && !entry.workload.rollout.is_replaced();
-        if !entry.is_tracked {
+        // A finalizer can keep a deleted workload for any time, and no decision is made on it meanwhile.
+        if !entry.is_tracked || entry.workload.deleting {
             return Activity { rolling: is_surging, ..Activity::default() };
         }
         let mut activity = Activity {

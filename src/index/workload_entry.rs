@@ -6,7 +6,7 @@ use super::{SeenVia, tracking::TrackedSource};
 use crate::{
     decide::{Memory, ObservedRollout, Outcome, Pace, RestartProgress, StartedBy},
     model::{Digest, PauseReason, Policy, ResourceVersion, Time, Warning, WarningReason, join_truncated},
-    state::{BakeStart, Progress, Record, Stored, Workload},
+    state::{BakeStart, Progress, Record, Stored, Workload, record::Restart},
 };
 
 const MAX_EARLIER_TEMPLATES: usize = 10;
@@ -50,8 +50,9 @@ impl WorkloadEntry {
             surging: workload.moved_from.is_some(),
             ..Memory::default()
         };
-        if record.as_ref().is_some_and(|record| record.restart.is_some()) {
+        if let Some(restart) = record.as_ref().and_then(|record| record.restart.as_deref()) {
             memory.restart = RestartProgress::Unknown;
+            memory.outcome = recorded_outcome(restart, &workload);
         }
         memory.record = record;
         // A workload that a watch shows for the first time was just created, which starts a rollout.
@@ -280,6 +281,19 @@ fn combine(
         workload = workload.driven_by(argo_rollout);
     }
     (workload, Some(Box::new(Overlay { as_read, stripped_progress })))
+}
+
+/// What followers go by until the first decision, which may be long in coming if its reads fail.
+fn recorded_outcome(restart: &Restart, workload: &Workload) -> Outcome {
+    if restart.from.is_empty() || restart.was_failing_before() {
+        return Outcome::Done;
+    }
+    if restart.failure.is_some() {
+        return Outcome::Failed;
+    }
+    let is_baking = restart.bake.is_some_and(|bake| !bake.passed);
+    let is_rolling = !restart.has_ended() && !restart.is_shown_complete_by(&workload.rollout);
+    if restart.evicting || is_baking || is_rolling { Outcome::UnderWay } else { Outcome::Done }
 }
 
 fn observed_rollout(

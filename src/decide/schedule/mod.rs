@@ -144,7 +144,7 @@ impl Scheduler {
             return;
         };
 
-        if self.slots.is_unlimited() && asked.shared_keys.is_empty() {
+        if self.slots.is_unlimited() && asked.keys_to_prove.is_empty() {
             // The request competes with no other, so it need not wait for the others to be filed.
             self.outdated_requests.insert(id.clone());
         } else {
@@ -235,7 +235,7 @@ impl Scheduler {
             Urgency::Approved => None,
             Urgency::Repair => self.predecessor(id, &asked.sources),
             Urgency::Ordinary => {
-                let halt = self.halt(id, &asked.sources, &asked.shared_keys);
+                let halt = self.halt(id, &asked.sources, &asked.keys_to_prove);
                 halt.or_else(|| self.predecessor(id, &asked.sources)).or_else(|| self.canary(id, asked))
             }
         };
@@ -261,7 +261,7 @@ impl Scheduler {
 
     /// Whether a workload that has not been checked yet could turn out to be one that the request waits for.
     fn awaits_unchecked(&self, id: &WorkloadId, activity: &Activity, asked: &RolloutRequest) -> bool {
-        let needs_canary = asked.urgency == Urgency::Ordinary && !asked.shared_keys.is_empty();
+        let needs_canary = asked.urgency == Urgency::Ordinary && !asked.keys_to_prove.is_empty();
         let may_follow = asked.urgency != Urgency::Approved && !activity.readings.is_empty();
         if !needs_canary && !may_follow {
             return false;
@@ -274,7 +274,7 @@ impl Scheduler {
     /// The keys for which a workload that waits for no one is the canary.
     fn keys_to_try(&self, activity: &Activity, asked: &RolloutRequest) -> CanaryKeys {
         let is_fit = asked.urgency == Urgency::Ordinary && asked.canary_rank.is_some();
-        let mut keys = asked.shared_keys.clone();
+        let mut keys = asked.keys_to_prove.clone();
         keys.retain(|name, key, _| {
             let Some(source) = asked.sources.iter().find(|source| source.name == *name) else { return false };
             // A canary that is broken stays the canary for the sources that broke it, and takes on no other.

@@ -52,7 +52,7 @@ pub struct RolloutRequest {
     pub since: Time,
     pub sources: Vec<ChangedSource>,
     /// The changed keys that call for a canary.
-    pub shared_keys: CanaryKeys,
+    pub keys_to_prove: CanaryKeys,
     pub urgency: Urgency,
     /// `None` if the workload is not fit to be a canary.
     pub canary_rank: Option<CanaryRank>,

@@ -11,7 +11,7 @@ fn request() -> RolloutRequest {
     RolloutRequest {
         change: Digest::default(),
         since: Time::default(),
-        shared_keys: CanaryKeys::default(),
+        keys_to_prove: CanaryKeys::default(),
         sources: Vec::new(),
         urgency: Urgency::Ordinary,
         canary_rank: None,

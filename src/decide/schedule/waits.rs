@@ -20,12 +20,12 @@ impl Scheduler {
         &self,
         reader: &WorkloadId,
         sources: &[ChangedSource],
-        shared_keys: &CanaryKeys,
+        keys_to_prove: &CanaryKeys,
     ) -> Option<Wait> {
         let mut retry = None;
         for source in sources {
             let halts =
-                [self.failed_canary(reader, source, shared_keys), self.too_many_failures(reader, source)];
+                [self.failed_canary(reader, source, keys_to_prove), self.too_many_failures(reader, source)];
             for (failed, is_retrying) in halts.into_iter().flatten() {
                 if !is_retrying {
                     return Some(Wait::Halted(failed, source.name.clone()));
@@ -42,10 +42,10 @@ impl Scheduler {
         &self,
         reader: &WorkloadId,
         source: &ChangedSource,
-        shared_keys: &CanaryKeys,
+        keys_to_prove: &CanaryKeys,
     ) -> Option<(Failed, bool)> {
         let mut retrying = None;
-        for (key, _) in shared_keys.of_source(&source.name) {
+        for (key, _) in keys_to_prove.of_source(&source.name) {
             for (canary, run) in self.canaries_ahead_of(reader, &source.group) {
                 let Some(tried) = run.keys.iter().find(|tried| keys_overlap(&tried.name, key)) else {
                     continue;
@@ -63,7 +63,7 @@ impl Scheduler {
             }
         }
         let is_untried =
-            shared_keys.of_source(&source.name).any(|(key, _)| !self.has_passed(&source.group, key));
+            keys_to_prove.of_source(&source.name).any(|(key, _)| !self.has_passed(&source.group, key));
         if retrying.is_some() || !is_untried {
             return retrying;
         }
@@ -71,7 +71,7 @@ impl Scheduler {
         // The copies of a shared source are corrected one by one. So the canary's may have left the bad
         // values before the reader's, or the reader's may have left them first.
         if let Some(failed) = self.groups.failed_earlier.get(&source.group)
-            && !self.follows(failed, reader)
+            && !self.follows(failed, reader, &source.group)
         {
             return Some((Failed::Canary(failed.clone()), false));
         }
@@ -80,7 +80,8 @@ impl Scheduler {
         }
         let on_old_copies =
             self.old_groups(source).flat_map(|old| self.groups.failed.get(&old).next().cloned());
-        let (_, failed) = on_old_copies.into_iter().find(|(_, failed)| !self.follows(failed, reader))?;
+        let (_, failed) =
+            on_old_copies.into_iter().find(|(_, failed)| !self.follows(failed, reader, &source.group))?;
         Some((Failed::Canary(failed), true))
     }
 
@@ -95,7 +96,7 @@ impl Scheduler {
                 continue;
             };
             let has_same_key = keys.iter().any(|key| source.keys.iter().any(|own| keys_overlap(key, own)));
-            if other == reader || !has_same_key || self.follows(other, reader) {
+            if other == reader || !has_same_key || self.follows(other, reader, &source.group) {
                 continue;
             }
             failed.push(other.clone());
@@ -108,7 +109,7 @@ impl Scheduler {
     }
 
     /// What `reader` waits for by its `after` and its wave.
-    pub(super) fn predecessor(&self, reader: &WorkloadId, sources: &[ChangedSource]) -> Option<Wait> {
+    pub fn predecessor(&self, reader: &WorkloadId, sources: &[ChangedSource]) -> Option<Wait> {
         let activity = self.activity(reader)?;
         let mut wait = None;
         for source in sources {
@@ -170,7 +171,7 @@ impl Scheduler {
         let preference = request.canary_rank.map_or(CanaryPreference::Never, |rank| rank.preference);
         let mut wait = None;
         for source in &request.sources {
-            for (key, _) in request.shared_keys.of_source(&source.name) {
+            for (key, _) in request.keys_to_prove.of_source(&source.name) {
                 if self.has_passed(&source.group, key) {
                     continue;
                 }
@@ -208,7 +209,7 @@ impl Scheduler {
         group: &'a GroupId,
     ) -> impl Iterator<Item = (&'a WorkloadId, &'a CanaryRun)> {
         self.canaries_of(group).filter(move |(canary, run)| {
-            run.stage != CanaryStage::Passed && *canary != reader && !self.follows(canary, reader)
+            run.stage != CanaryStage::Passed && *canary != reader && !self.follows(canary, reader, group)
         })
     }
 
@@ -222,8 +223,8 @@ impl Scheduler {
             .filter_map(move |id| Some((id, self.activity(id)?.reading(group)?.canary.as_ref()?)))
     }
 
-    /// Whether `one` has to wait for `other`, directly or through further workloads.
-    fn follows(&self, one: &WorkloadId, other: &WorkloadId) -> bool {
+    /// Whether `one` has to wait for `other`, directly or through further workloads that have the change.
+    fn follows(&self, one: &WorkloadId, other: &WorkloadId, group: &GroupId) -> bool {
         let wave = |id| self.activity(id).map_or(0, |activity| activity.wave);
         if wave(one) > wave(other) {
             return true;
@@ -237,7 +238,8 @@ impl Scheduler {
                 if predecessor == other {
                     return true;
                 }
-                if seen.insert(predecessor) {
+                let has_change = self.stage(predecessor, group).is_some_and(|stage| *stage != Stage::Done);
+                if has_change && seen.insert(predecessor) {
                     to_visit.push(predecessor);
                 }
             }

@@ -2,6 +2,7 @@
 
 use super::{
     bake::with_bake,
+    fake::{Fault, Resource, Verb},
     gates::{fleet, restarts},
     rig::Rig,
     staleness::APP,
@@ -229,4 +230,84 @@ fn copies_with_other_values_are_another_change() {
     rig.start_operator();
     rig.pass(60);
     assert_eq!((restarts(&rig), rig.hold("prod:prod").as_str()), (vec![3, 0, 1], "Halted"));
+}
+
+#[test]
+fn a_failed_canary_that_is_scaled_to_zero_and_back_still_halts_the_rest() {
+    for (value, bake) in [("crash", 5), ("exit-35", 60)] {
+        let mut rig = with_bake(fleet(3), bake);
+        rig.edit(APP, "LEVEL", value);
+        rig.pass(120);
+        rig.scale("w1", 0);
+        rig.pass(900);
+        rig.scale("w1", 2);
+        rig.pass(300);
+        assert_eq!((restarts(&rig), rig.hold("w0").as_str()), (vec![0, 1, 0], "Halted"), "{value}");
+    }
+}
+
+#[test]
+fn a_workload_that_a_finalizer_keeps_holds_up_no_other() {
+    let mut rig = fleet(4);
+    rig.update("w3", |object| object["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into());
+    rig.pass(5);
+    rig.edit(APP, "LEVEL", "2");
+    rig.pass(60);
+    assert_eq!(restarts(&rig), [1, 1, 1, 0]);
+}
+
+#[test]
+fn a_new_leader_that_cannot_read_a_predecessors_pods_lets_no_follower_overtake_it() {
+    for value in ["2", "crash"] {
+        let mut rig = fleet(2);
+        rig.annotate("w0", "after", "deploy/w1");
+        rig.annotate("w1", "bake", "2m");
+        rig.edit(APP, "LEVEL", value);
+        rig.pass(30);
+        rig.kill_operator();
+        rig.pass(120);
+        rig.server.fail(Verb::List, Resource::Pod, Fault::INTERNAL_ERROR);
+        rig.start_operator();
+        rig.pass(120);
+        assert_eq!(restarts(&rig), [0, 1], "{value}");
+        rig.server.heal();
+        rig.pass(60);
+        assert_eq!(rig.restarts("w0"), usize::from(value == "2"));
+    }
+}
+
+#[test]
+fn a_chain_through_a_workload_without_the_change_makes_no_second_canary() {
+    let mut rig = fleet(3);
+    rig.edit(PASSWORD, "PASSWORD", "1");
+    rig.create("x", 1, &[PASSWORD]);
+    rig.annotate("x", "paused", "true");
+    rig.annotate("w1", "after", "deploy/x");
+    rig.annotate("x", "after", "deploy/w2");
+    rig.pass(30);
+    rig.edit(PASSWORD, "PASSWORD", "2");
+    rig.edit(APP, "LEVEL", "crash");
+    rig.pass(120);
+    assert_eq!(order(&rig), ["w1"]);
+}
+
+#[test]
+fn a_pod_by_pod_restart_does_not_carry_a_second_edit_past_its_predecessor() {
+    let mut rig = fleet(2);
+    rig.annotate("w0", "after", "deploy/w1");
+    rig.annotate("w0", "strategy", "evict");
+    rig.create_budget("w0", 3);
+    rig.edit(APP, "LEVEL", "2");
+    rig.pass(60);
+    assert_eq!(restarts(&rig), [1, 1]);
+
+    rig.annotate("w1", "paused", "true");
+    rig.edit(APP, "LEVEL", "3");
+    rig.pass(10);
+    rig.create_budget("w0", 1);
+    rig.pass(300);
+    assert_eq!(rig.serving("w0", "LEVEL"), ["1"; 3]);
+    rig.annotate("w1", "paused", "false");
+    rig.pass(180);
+    assert_eq!(rig.serving("w0", "LEVEL"), ["3"; 3]);
 }
