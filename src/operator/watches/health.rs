@@ -47,10 +47,10 @@ pub struct Health {
 
 /// Who is waiting for a watch's first list.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Awaited {
-    ByAll,
-    ByThoseThatNeedIt,
-    ByNone,
+pub enum AwaitedBy {
+    All,
+    ThoseThatNeedIt,
+    NoOne,
 }
 
 impl Health {
@@ -58,22 +58,22 @@ impl Health {
         matches!(self.error.as_ref().and_then(Error::code), Some(403 | 404))
     }
 
-    fn awaited(&self, subject: Subject) -> Awaited {
+    fn awaited(&self, subject: Subject) -> AwaitedBy {
         if self.is_listed || subject == Subject::Nodes {
-            return Awaited::ByNone;
+            return AwaitedBy::NoOne;
         }
         if subject.is_essential() {
-            return Awaited::ByAll;
+            return AwaitedBy::All;
         }
         if self.is_refused() {
-            return Awaited::ByNone;
+            return AwaitedBy::NoOne;
         }
         // The stop switch applies to every workload, so nothing is restarted while its state is unknown.
         if subject == Subject::OwnNamespace {
-            return Awaited::ByAll;
+            return AwaitedBy::All;
         }
         let has_failed = self.error.as_ref().is_some_and(|error| error.code().is_some());
-        if self.is_overdue || has_failed { Awaited::ByThoseThatNeedIt } else { Awaited::ByAll }
+        if self.is_overdue || has_failed { AwaitedBy::ThoseThatNeedIt } else { AwaitedBy::All }
     }
 }
 
@@ -157,8 +157,8 @@ impl Watches {
         self.health.get_mut(&run.watch).filter(|health| health.serial == run.serial)
     }
 
-    pub fn awaited(&self, watch: &Watch) -> Awaited {
-        self.health.get(watch).map_or(Awaited::ByNone, |health| health.awaited(watch.subject))
+    pub fn awaited(&self, watch: &Watch) -> AwaitedBy {
+        self.health.get(watch).map_or(AwaitedBy::NoOne, |health| health.awaited(watch.subject))
     }
 
     /// Logs the error unless another watch has the same, since an outage fails every watch alike.
@@ -200,7 +200,7 @@ impl Watches {
         }
         let is_complete = |namespace| {
             self.of_namespace(namespace)
-                .all(|(watch, health)| health.awaited(watch.subject) != Awaited::ByAll)
+                .all(|(watch, health)| health.awaited(watch.subject) != AwaitedBy::All)
         };
         let is_refused = |namespace| {
             self.of_namespace(namespace)
@@ -220,9 +220,9 @@ impl Watches {
         let mut watches = self.of_namespace(None).chain(self.of_namespace(Some(&workload.id.namespace)));
         self.is_ready
             && watches.all(|(watch, health)| match health.awaited(watch.subject) {
-                Awaited::ByAll => false,
-                Awaited::ByThoseThatNeedIt => !needs(workload, watch.subject),
-                Awaited::ByNone => true,
+                AwaitedBy::All => false,
+                AwaitedBy::ThoseThatNeedIt => !needs(workload, watch.subject),
+                AwaitedBy::NoOne => true,
             })
     }
 
