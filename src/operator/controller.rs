@@ -22,6 +22,7 @@ use tokio::time::timeout;
 
 use super::{
     Context,
+    backlog::Backlog,
     reconcile::{Requeue, reconcile},
     retry::{ReconcileError, error_policy},
     state::Mode,
@@ -33,6 +34,8 @@ use crate::{
 
 /// Each reconcile that is waiting for the API server takes a connection of its own.
 const CONCURRENCY: u16 = 16;
+/// kube-runtime is given this many triggers ahead, and the [`Backlog`] keeps the rest.
+const MAX_TRIGGERED: usize = 4 * CONCURRENCY as usize;
 /// Timers run on the monotonic clock, but a window opens by the wall clock, which can be set.
 const MAX_REQUEUE_DELAY: Duration = Duration::from_secs(900);
 
@@ -64,7 +67,7 @@ pub async fn run(context: &Context) {
 }
 
 /// Waits for workloads that have to be reconciled. Returns `None` once the operator is stopping.
-async fn next_triggers(context: &Context, queue: &RefCell<Queue>) -> Option<BTreeSet<WorkloadId>> {
+async fn next_triggers(context: &Context, queue: &RefCell<Queue>) -> Option<Vec<WorkloadId>> {
     loop {
         let next_run = context.state().scheduler.next_run();
         let woken = context.wake_controller.notified();
@@ -75,9 +78,15 @@ async fn next_triggers(context: &Context, queue: &RefCell<Queue>) -> Option<BTre
         if context.state().is_stopping {
             return None;
         }
-        let mut due = take_dirty(context, &mut queue.borrow_mut());
+        let queue = &mut *queue.borrow_mut();
+        for id in take_dirty(context, queue) {
+            queue.backlog.push(id);
+        }
         // The scheduler runs only now that it knows what every workload is doing.
-        due.extend(context.state_mut_without_waking().scheduler.run(context.cluster.now()));
+        for id in context.state_mut_without_waking().scheduler.run(context.cluster.now()) {
+            queue.backlog.push_answered(id);
+        }
+        let due = queue.take_from_backlog();
         if !due.is_empty() {
             return Some(due);
         }
@@ -106,6 +115,7 @@ fn take_dirty(context: &Context, queue: &mut Queue) -> BTreeSet<WorkloadId> {
     for id in dirty {
         if state.index.workload(&id).is_none() {
             state.forget_deleted(&id);
+            queue.backlog.remove(&id);
             queue.remove(id);
             continue;
         }
@@ -134,6 +144,7 @@ fn take_dirty(context: &Context, queue: &mut Queue) -> BTreeSet<WorkloadId> {
 /// has one only while a reconcile of it is queued, running or scheduled.
 struct Queue {
     store: Writer<Handle>,
+    backlog: Backlog,
     triggered: BTreeSet<WorkloadId>,
     running: BTreeSet<WorkloadId>,
 }
@@ -142,7 +153,12 @@ impl Queue {
     fn new() -> Queue {
         let mut store = Writer::new(());
         store.apply_watcher_event(&Event::InitDone);
-        Queue { store, triggered: BTreeSet::new(), running: BTreeSet::new() }
+        Queue { store, backlog: Backlog::default(), triggered: BTreeSet::new(), running: BTreeSet::new() }
+    }
+
+    fn take_from_backlog(&mut self) -> Vec<WorkloadId> {
+        let room = MAX_TRIGGERED.saturating_sub(self.triggered.len());
+        std::iter::from_fn(|| self.backlog.pop()).take(room).collect()
     }
 
     fn insert(&mut self, id: WorkloadId) -> ObjectRef<Handle> {
@@ -168,9 +184,10 @@ impl Queue {
         let now = context.cluster.now();
         self.running.remove(id);
         let is_triggered = self.triggered.contains(id);
+        let is_due = is_triggered || self.backlog.contains(id);
         context.update(|state| {
             if state.index.workload(id).is_some() {
-                state.scheduler.expect(id, if is_triggered { Some(now) } else { requeue.debounce_ends });
+                state.scheduler.expect(id, if is_due { Some(now) } else { requeue.debounce_ends });
             }
         });
 

@@ -10,6 +10,7 @@
 //! All parts are futures on one thread, and share one [`Context`].
 
 mod actions;
+mod backlog;
 mod context;
 mod controller;
 mod definitions;
