@@ -25,7 +25,7 @@ pub fn changed_sources(
     notes: &mut Notes,
     now: Time,
 ) -> Vec<ChangedSource> {
-    let mut changed = Vec::new();
+    let mut changed = Vec::with_capacity(change.drifts.len());
     for drift in &change.drifts {
         let Some(source) = facts.sources.get(&drift.source) else { continue };
         let namespace = &facts.workload.id.namespace;
@@ -69,10 +69,11 @@ pub fn note_halt(facts: &Facts, wait: &Wait, record: &mut Record) {
 }
 
 /// Where the keys are not known, or are too many, the source counts whole.
-pub fn named_keys(keys: Vec<String>) -> Vec<String> {
+pub fn named_keys(mut keys: Vec<String>) -> Vec<String> {
     if keys.is_empty() || keys.len() > CanaryKeys::MAX_KEYS_PER_SOURCE {
         return vec![CanaryKeys::WHOLE.into()];
     }
+    keys.shrink_to_fit();
     keys
 }
 

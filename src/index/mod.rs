@@ -17,6 +17,7 @@ mod facts;
 mod lists;
 mod orders;
 mod reads;
+mod sharing;
 mod source_cache;
 mod source_read;
 mod tracking;

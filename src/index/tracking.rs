@@ -79,6 +79,7 @@ impl Index {
         for source in to_read {
             self.start_history(source, tracked_at, now);
         }
+        self.share_digests(id);
     }
 
     /// `None` if the workload does not exist, or is none of this installation's business.

@@ -178,6 +178,8 @@ impl KeyFilter {
 
     pub fn intersect(&self, other: &KeyFilter) -> KeyFilter {
         match (self, other) {
+            // This is the usual case, and even an empty union would allocate.
+            (all, filter) | (filter, all) if all.is_all() => filter.clone(),
             (KeyFilter::Except(these), KeyFilter::Except(those)) => KeyFilter::Except(these | those),
             (KeyFilter::Only(keys), filter) | (filter, KeyFilter::Only(keys)) => {
                 KeyFilter::Only(keys.iter().filter(|key| filter.covers(key)).cloned().collect())
