@@ -289,7 +289,7 @@ fn source(report: &WorkloadReport, name: &SourceRef) -> Source {
     }
     Source {
         kind: name.kind.kind(),
-        name: name.name.clone(),
+        name: name.name.to_string(),
         target: name.to_string(),
         state,
         uses: uses(&report.workload, name, None),

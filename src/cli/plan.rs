@@ -135,8 +135,10 @@ async fn possible_readers(
     sources: &[SourceId],
 ) -> Result<Readers, Failure> {
     let is_all_namespaces = selection.namespace.is_none();
-    let namespaces: BTreeSet<_> =
-        sources.iter().map(|id| if is_all_namespaces { None } else { Some(id.namespace.clone()) }).collect();
+    let namespaces: BTreeSet<_> = sources
+        .iter()
+        .map(|id| if is_all_namespaces { None } else { Some(id.namespace.to_string()) })
+        .collect();
     let mut workloads = Vec::new();
     let mut neighbours = Vec::new();
     for namespace in namespaces {

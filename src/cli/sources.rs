@@ -56,7 +56,7 @@ impl From<&Reference> for SourceUse {
     fn from(reference: &Reference) -> SourceUse {
         SourceUse {
             kind: reference.source.kind.kind(),
-            name: reference.source.name.clone(),
+            name: reference.source.name.to_string(),
             keys: if let KeyFilter::Only(keys) = reference.key_filter() { Some(keys) } else { None },
             optional: reference.is_optional(),
             via: reference.uses.iter().map(|used| used.via.to_string()).collect(),

@@ -65,7 +65,7 @@ impl From<&Drift> for Changed {
         let keys = drift.keys.clone().unwrap_or_default();
         Changed {
             kind: drift.source.kind.kind(),
-            name: drift.source.name.clone(),
+            name: drift.source.name.to_string(),
             keys,
             text: drift.to_string(),
         }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use compact_str::CompactString;
+
 use crate::model::{Problem, ResourceVersion, SmallMap, SourceId, SourceKind, SourceSettings};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -12,11 +14,11 @@ pub struct Listing {
     pub unlisted: bool,
 }
 
-type Names = SmallMap<Box<str>, Listing>;
+type Names = SmallMap<CompactString, Listing>;
 
 #[derive(Default)]
 pub struct Catalog {
-    listings: BTreeMap<SourceKind, BTreeMap<String, Names>>,
+    listings: BTreeMap<SourceKind, BTreeMap<CompactString, Names>>,
     /// The annotations that cannot be read, of the few sources that have any.
     problems: BTreeMap<SourceId, Vec<Problem>>,
 }

@@ -28,7 +28,7 @@ impl From<Object> for Mount {
         Mount {
             class: SourceId {
                 kind: SourceKind::ProviderClass,
-                namespace: metadata.namespace,
+                namespace: metadata.namespace.into(),
                 name: text(&status["secretProviderClassName"]).into(),
             },
             name: metadata.name,

@@ -41,7 +41,7 @@ impl Index {
     pub fn put_source(&mut self, kind: SourceKind, metadata: Metadata, seen_via: SeenVia, now: Time) {
         let (settings, problems) = dialect::source_settings(&metadata.annotations);
         let version = metadata.version;
-        let id = SourceId { kind, namespace: metadata.namespace, name: metadata.name };
+        let id = SourceId { kind, namespace: metadata.namespace.into(), name: metadata.name.into() };
         if kind == SourceKind::ProviderClass {
             self.csi.put_class(&id, metadata.uid);
         }
@@ -105,7 +105,7 @@ impl Index {
     /// Marks the workloads for which it matters that the source exists, or what its annotations say.
     fn mark_possible_readers_dirty(&mut self, source: &SourceId) {
         let name = source.seen_from(&source.namespace);
-        for (id, entry) in self.workloads.get(&source.namespace).into_iter().flatten() {
+        for (id, entry) in self.workloads.get(source.namespace.as_str()).into_iter().flatten() {
             let Some(policy) = &entry.policy else { continue };
             let references = &entry.workload.references;
             let is_referenced = references.get(&name).is_some() || references.has_unmounted_volume(&name);

@@ -120,7 +120,7 @@ impl Entry {
             return None;
         }
         let kind = SourceKind::ALL.into_iter().find(|kind| kind.kind() == self.kind)?;
-        Some(SourceId { kind, namespace: self.namespace.clone(), name: self.name.clone() })
+        Some(SourceId { kind, namespace: self.namespace.as_str().into(), name: self.name.as_str().into() })
     }
 
     pub fn source_body(&self) -> Result<SourceBody, Error> {

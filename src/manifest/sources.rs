@@ -18,7 +18,7 @@ impl<T> Default for SourceSet<T> {
 
 impl<T> SourceSet<T> {
     pub fn insert(&mut self, id: SourceId, source: T) {
-        self.0.entry((id.kind, id.name)).or_default().insert(id.namespace, source);
+        self.0.entry((id.kind, id.name.into())).or_default().insert(id.namespace.into(), source);
     }
 
     /// The sources that `id` may turn out to be.
@@ -26,8 +26,8 @@ impl<T> SourceSet<T> {
     /// Many charts name the release's namespace on a ConfigMap and not on its Deployment, or the other way
     /// round. So when there is no exact match, [`UNNAMED`] matches any namespace, and there may be several.
     pub fn candidates(&self, id: &SourceId) -> Vec<&T> {
-        let Some(by_namespace) = self.0.get(&(id.kind, id.name.clone())) else { return Vec::new() };
-        if let Some(exact) = by_namespace.get(&id.namespace) {
+        let Some(by_namespace) = self.0.get(&(id.kind, id.name.to_string())) else { return Vec::new() };
+        if let Some(exact) = by_namespace.get(id.namespace.as_str()) {
             return vec![exact];
         }
         if id.namespace == UNNAMED {

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeSet;
 
+use compact_str::CompactString;
 use serde_json::Value;
 
 use super::{
@@ -39,7 +40,7 @@ impl std::fmt::Display for Via {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Use {
     pub via: Via,
-    pub container: String,
+    pub container: CompactString,
     /// The keys that the container sees, or `None` for all.
     pub keys: Option<Vec<String>>,
     /// The keys that must exist, or none if the source itself is optional. A `subPath` hides the

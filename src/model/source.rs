@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
+use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 use super::escape_controls;
@@ -59,13 +60,13 @@ impl fmt::Display for SourceKind {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SourceId {
     pub kind: SourceKind,
-    pub namespace: String,
-    pub name: String,
+    pub namespace: CompactString,
+    pub name: CompactString,
 }
 
 impl SourceId {
     pub fn seen_from(&self, namespace: &str) -> SourceRef {
-        let foreign = (self.namespace != namespace).then(|| self.namespace.clone());
+        let foreign = (self.namespace != namespace).then(|| self.namespace.to_string());
         SourceRef { kind: self.kind, namespace: foreign, name: self.name.clone() }
     }
 }
@@ -76,16 +77,17 @@ impl SourceId {
 pub struct SourceRef {
     pub kind: SourceKind,
     pub namespace: Option<String>,
-    pub name: String,
+    /// A workload has several references to each of its sources, and a short name takes no allocation.
+    pub name: CompactString,
 }
 
 impl SourceRef {
     pub fn local(kind: SourceKind, name: &str) -> SourceRef {
-        SourceRef { kind, namespace: None, name: name.to_owned() }
+        SourceRef { kind, namespace: None, name: name.into() }
     }
 
     pub fn resolve(&self, own_namespace: &str) -> SourceId {
-        let namespace = self.namespace.as_deref().unwrap_or(own_namespace).to_owned();
+        let namespace = self.namespace.as_deref().unwrap_or(own_namespace).into();
         SourceId { kind: self.kind, namespace, name: self.name.clone() }
     }
 }
@@ -111,7 +113,7 @@ impl FromStr for SourceRef {
         let (head, name) = text.split_once('/').ok_or(EXPECTED)?;
         let (kind, namespace) =
             head.split_once('@').map_or((head, None), |(kind, namespace)| (kind, Some(namespace.into())));
-        Ok(SourceRef { kind: SourceKind::parse(kind).ok_or(EXPECTED)?, namespace, name: name.to_owned() })
+        Ok(SourceRef { kind: SourceKind::parse(kind).ok_or(EXPECTED)?, namespace, name: name.into() })
     }
 }
 

@@ -5,13 +5,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::WorkloadId;
+use crate::model::{Time, WorkloadId};
 
 #[derive(Default)]
 pub struct Backlog {
     places: BTreeMap<WorkloadId, Place>,
     in_order: BTreeSet<(Place, WorkloadId)>,
     arrivals: u64,
+    /// The requeues that are a long way off.
+    timers: BTreeMap<WorkloadId, Time>,
+    timers_by_time: BTreeSet<(Time, WorkloadId)>,
 }
 
 /// The lowest place goes first. The number counts arrivals, so no namespace can starve another.
@@ -45,6 +48,32 @@ impl Backlog {
     pub fn remove(&mut self, id: &WorkloadId) {
         if let Some(place) = self.places.remove(id) {
             self.in_order.remove(&(place, id.clone()));
+        }
+    }
+
+    pub fn set_timer(&mut self, id: WorkloadId, at: Time) {
+        self.cancel_timer(&id);
+        self.timers.insert(id.clone(), at);
+        self.timers_by_time.insert((at, id));
+    }
+
+    pub fn cancel_timer(&mut self, id: &WorkloadId) {
+        if let Some(at) = self.timers.remove(id) {
+            self.timers_by_time.remove(&(at, id.clone()));
+        }
+    }
+
+    pub fn next_wake(&self) -> Option<Time> {
+        self.timers_by_time.first().map(|(at, _)| *at)
+    }
+
+    /// Adds the workloads whose timers have run out.
+    pub fn wake_due(&mut self, now: Time) {
+        while let Some((at, id)) = self.timers_by_time.first().cloned()
+            && at <= now
+        {
+            self.cancel_timer(&id);
+            self.push(id);
         }
     }
 

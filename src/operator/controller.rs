@@ -36,6 +36,9 @@ use crate::{
 const CONCURRENCY: u16 = 16;
 /// kube-runtime is given this many triggers ahead, and the [`Backlog`] keeps the rest.
 const MAX_TRIGGERED: usize = 4 * CONCURRENCY as usize;
+/// A requeue takes 1.3 KiB in kube-runtime, and every rollout has one for its timeout. So the [`Backlog`]
+/// keeps those that are further off than this.
+const MAX_NEAR_REQUEUE: Duration = Duration::from_secs(60);
 /// Timers run on the monotonic clock, but a window opens by the wall clock, which can be set.
 const MAX_REQUEUE_DELAY: Duration = Duration::from_secs(900);
 
@@ -69,9 +72,9 @@ pub async fn run(context: &Context) {
 /// Waits for workloads that have to be reconciled. Returns `None` once the operator is stopping.
 async fn next_triggers(context: &Context, queue: &RefCell<Queue>) -> Option<Vec<WorkloadId>> {
     loop {
-        let next_run = context.state().scheduler.next_run();
+        let timers = [context.state().scheduler.next_run(), queue.borrow().backlog.next_wake()];
         let woken = context.wake_controller.notified();
-        match next_run {
+        match timers.into_iter().flatten().min() {
             Some(at) => _ = timeout(delay_until(at, context.cluster.now()), woken).await,
             None => woken.await,
         }
@@ -79,8 +82,14 @@ async fn next_triggers(context: &Context, queue: &RefCell<Queue>) -> Option<Vec<
             return None;
         }
         let queue = &mut *queue.borrow_mut();
+        queue.backlog.wake_due(context.cluster.now());
         for id in take_dirty(context, queue) {
-            queue.backlog.push(id);
+            // A workload that has been patched keeps its request, and so its slot, until its next reconcile.
+            if context.state().scheduler.is_granted(&id) {
+                queue.backlog.push_answered(id);
+            } else {
+                queue.backlog.push(id);
+            }
         }
         // The scheduler runs only now that it knows what every workload is doing.
         for id in context.state_mut_without_waking().scheduler.run(context.cluster.now()) {
@@ -116,6 +125,7 @@ fn take_dirty(context: &Context, queue: &mut Queue) -> BTreeSet<WorkloadId> {
         if state.index.workload(&id).is_none() {
             state.forget_deleted(&id);
             queue.backlog.remove(&id);
+            queue.backlog.cancel_timer(&id);
             queue.remove(id);
             continue;
         }
@@ -141,7 +151,7 @@ fn take_dirty(context: &Context, queue: &mut Queue) -> BTreeSet<WorkloadId> {
 }
 
 /// kube-runtime reconciles only what is in its store. A handle takes about 700 bytes there, so a workload
-/// has one only while a reconcile of it is queued, running or scheduled.
+/// has one only while a reconcile of it is queued, running or due within a minute.
 struct Queue {
     store: Writer<Handle>,
     backlog: Backlog,
@@ -176,6 +186,7 @@ impl Queue {
 
     fn begin(&mut self, id: &WorkloadId) {
         self.triggered.remove(id);
+        self.backlog.cancel_timer(id);
         self.running.insert(id.clone());
     }
 
@@ -192,14 +203,14 @@ impl Queue {
         });
 
         match requeue.at {
-            Some(at) => Action::requeue(delay_until(at, now)),
-            None => {
-                if !is_triggered {
-                    self.remove(id.clone());
-                }
-                Action::await_change()
-            }
+            Some(at) if at <= now + MAX_NEAR_REQUEUE => return Action::requeue(delay_until(at, now)),
+            Some(at) => self.backlog.set_timer(id.clone(), at),
+            None => {}
         }
+        if !is_triggered {
+            self.remove(id.clone());
+        }
+        Action::await_change()
     }
 }
 

@@ -75,8 +75,8 @@ impl<'a> ClusterSnapshot<'a> {
 
     /// Has a source take other values, after a [`ClusterSnapshot::look`] and before a [`ClusterSnapshot::judge`].
     pub fn suppose(&mut self, id: &SourceId, mut body: SourceBody) -> Result<(), Error> {
-        body.metadata.namespace.clone_from(&id.namespace);
-        body.metadata.name.clone_from(&id.name);
+        body.metadata.namespace = id.namespace.to_string();
+        body.metadata.name = id.name.to_string();
         body.metadata.version = SUPPOSED;
         self.index.put_source(id.kind, body.metadata.clone(), SeenVia::List, self.read_at);
         self.sources.suppose(id, body)

@@ -127,7 +127,7 @@ impl<'a> SourceReader<'a> {
 
     /// Reads the `unread` sources in one list, and removes from that set those that it finds.
     async fn list_data(&mut self, kind: SourceKind, unread: &mut BTreeSet<SourceId>) -> Result<(), Error> {
-        let namespaces = unread.iter().map(|id| id.namespace.clone()).collect();
+        let namespaces = unread.iter().map(|id| id.namespace.to_string()).collect();
         let collection = Collection::sources(kind).within(sole(&namespaces));
         let keep = |body: SourceBody| {
             let id = id_of(kind, &body.metadata);
@@ -176,7 +176,7 @@ impl<'a> SourceReader<'a> {
 }
 
 fn id_of(kind: SourceKind, metadata: &Metadata) -> SourceId {
-    SourceId { kind, namespace: metadata.namespace.clone(), name: metadata.name.clone() }
+    SourceId { kind, namespace: metadata.namespace.as_str().into(), name: metadata.name.as_str().into() }
 }
 
 fn reduce(id: &SourceId, body: SourceBody) -> Result<SourceRead, Error> {

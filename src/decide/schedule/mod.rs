@@ -90,6 +90,10 @@ impl Scheduler {
         filed.answer.as_ref()
     }
 
+    pub fn is_granted(&self, id: &WorkloadId) -> bool {
+        self.entries.get(id).is_some_and(|entry| entry.is_granted())
+    }
+
     pub fn is_anyone_waiting_for_a_slot(&self) -> bool {
         self.slots.has_waiters()
     }

@@ -139,7 +139,7 @@ fn remove(state: &mut State, item: Item, now: Time) {
         Item::ServedKinds(_) => {}
         Item::Node(node) => state.index.put_node(Node { draining: None, ..node }),
         Item::Source(kind, metadata) => {
-            let id = SourceId { kind, namespace: metadata.namespace, name: metadata.name };
+            let id = SourceId { kind, namespace: metadata.namespace.into(), name: metadata.name.into() };
             state.index.remove_source(&id, Some(metadata.version), now);
         }
         Item::Mount(mount) => state.index.remove_mount(&mount),
