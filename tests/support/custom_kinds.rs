@@ -150,6 +150,24 @@ fn a_rollout_gets_a_new_template_and_is_followed_by_its_phase() {
     assert_eq!(checksum(&t, &target), sum);
 }
 
+#[test]
+fn a_rollout_is_still_the_canary_at_a_pause_so_that_an_abort_halts_the_rest() {
+    let (t, _operator) = begin();
+    let target = track(&t, rollout().annotation("freshen.dev/canary", "true"), &phase("Healthy"));
+    t.deploy_tracked(deployment("api").auto().env_from(APP));
+    t.edit(APP, "LEVEL", "2");
+    wait_checksum(&t, &target);
+    assert_read_as(&t, &target, &phase("Paused"), "RolloutPaused");
+    // The operator records the pause only once the canary's pods have been watched for the bake time.
+    wait_until("the pause to outlast the bake", || {
+        report(&t, &target, phase("Paused"));
+        t.wait_record(&target)["hold"]["reason"] == "RolloutPaused"
+    });
+    assert_read_as(&t, &target, &Object(phase("Degraded")).set("/abort", true).0, "RolloutFailed");
+    t.wait_event("deployment/api", "Halted");
+    assert_eq!(t.started_with("api", "LEVEL"), ["1"]);
+}
+
 /// Waits for `restartAt`, and then removes the Rollout's pods as Argo would.
 fn restart_as_argo(t: &Scope, target: &str) -> Value {
     let old = t.pods("web");
