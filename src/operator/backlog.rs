@@ -2,6 +2,7 @@
 //!
 //! kube-runtime's queue has no priorities. When one edit reaches 5,000 readers, each would file its request
 //! before the first could act on its answer, and the operator would hold 5,000 pending changes at once.
+//! Its timers take 1.3 KiB each, so those that are a long way off are kept here too.
 
 use std::collections::{BTreeMap, BTreeSet};
 
