@@ -38,6 +38,8 @@ struct History {
     restarted_for: BTreeSet<String>,
     /// A person took back a restart of freshen's, and no source has changed since.
     is_undone: bool,
+    /// The sources' values then. Edits that lead back to them make no new change.
+    undone_on: Option<[Option<String>; 3]>,
     /// A restart of freshen's crashed or was taken back, so that it may be a canary that failed.
     has_failed: bool,
 }
@@ -82,13 +84,16 @@ impl Oracle {
         history.has_failed = true;
         // An edit since the restart is a change that no one has taken back.
         history.is_undone |= self.has_had_doubt || history.restarted_on == Some(source_values(world));
+        if history.is_undone {
+            history.undone_on = Some(source_values(world));
+        }
     }
 
     pub fn source_changed(&mut self, step: Step, world: &World) {
         self.spread.source_changed(step, world);
         for history in self.workloads.values_mut() {
             history.reasons_to_restart += 1;
-            history.is_undone = false;
+            history.is_undone = history.undone_on == Some(source_values(world));
         }
     }
 
@@ -158,6 +163,7 @@ impl Oracle {
         history.reasons_to_restart = if self.has_had_doubt { history.reasons_to_restart - 1 } else { 0 };
         history.restarted_on = Some(source_values(world));
         history.restarted_at = entry.time;
+        history.undone_on = None;
         history.restarted_for = stale_sources(world, &entry.pods);
         self.spread.check_restart(entry)
     }

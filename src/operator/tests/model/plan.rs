@@ -148,7 +148,13 @@ impl Plan {
             plan.steps.remove(index);
             plans.push(plan);
         }
-        for index in 0..self.oddities.len() {
+        // A value that fails late is caught only by the long bake.
+        let fails_late =
+            |step: &Step| matches!(step, Step::Edit(_, value) if is_bad(value) && *value != "crash");
+        for (index, oddity) in self.oddities.iter().enumerate() {
+            if matches!(oddity, Oddity::Bake(_)) && self.steps.iter().any(fails_late) {
+                continue;
+            }
             let mut plan = self.clone();
             plan.oddities.remove(index);
             plans.push(plan);

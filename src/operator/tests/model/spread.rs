@@ -10,7 +10,7 @@ use super::{
     plan::{self, FLEET, Name, Plan, Step},
     walk::KEY,
 };
-use crate::operator::tests::fake::{AuditEntry, World};
+use crate::operator::tests::fake::{AuditEntry, Pod, World};
 
 /// By then an informed operator has seen a canary's pod crash, or has seen a canary pass.
 const TIME_TO_JUDGE: Duration = Duration::from_secs(15);
@@ -33,6 +33,8 @@ struct Outbreak {
     /// The canaries that a person cut short before they could fail, so that another had to take over.
     interrupted: BTreeSet<Name>,
     has_visibly_failed: bool,
+    /// Another source has changed since, which may be the correction that a failed canary is waiting for.
+    may_be_corrected: bool,
 }
 
 impl Spread {
@@ -79,6 +81,9 @@ impl Spread {
     pub fn source_changed(&mut self, step: Step, world: &World) {
         let is_bad = |source| world.value(source, KEY).is_some_and(|value| plan::is_bad(&value));
         self.outbreak.take_if(|outbreak| !is_bad(outbreak.source));
+        if let Some(outbreak) = &mut self.outbreak {
+            outbreak.may_be_corrected = true;
+        }
         if let Step::Edit(source, _) = step
             && is_bad(source)
             && self.is_fleet
@@ -90,6 +95,7 @@ impl Spread {
                 disturbed: BTreeSet::new(),
                 interrupted: BTreeSet::new(),
                 has_visibly_failed: false,
+                may_be_corrected: false,
             });
         }
     }
@@ -109,7 +115,22 @@ impl Spread {
     pub fn check_restart(&mut self, entry: &AuditEntry) -> Verdict {
         let Some(outbreak) = &mut self.outbreak else { return Ok(()) };
         let is_first_time = !outbreak.restarted.contains(&entry.workload);
-        let canary = outbreak.restarted.iter().find(|name| !outbreak.interrupted.contains(name.as_str()));
+        // A deploy has given it the bad value, and this restart is for another source.
+        let (_kind, source_name) = outbreak.source.split_once('/').unwrap();
+        let key = format!("{source_name}:{KEY}");
+        let has_bad_value = |pod: &Pod| {
+            pod.run.as_ref().and_then(|run| run.values.get(&key)).is_some_and(|value| plan::is_bad(value))
+        };
+        if !entry.pods.is_empty() && entry.pods.iter().all(has_bad_value) {
+            return Ok(());
+        }
+        // A canary that was scaled to zero cannot try a correction, so another has to.
+        let has_handed_over = |name: &str| {
+            let is_empty =
+                entry.other_pods.get(name).is_some_and(|pods| pods.iter().all(|pod| pod.deleted.is_some()));
+            outbreak.interrupted.contains(name) || (outbreak.may_be_corrected && is_empty)
+        };
+        let canary = outbreak.restarted.iter().find(|name| !has_handed_over(name));
         if let Some(canary) = canary
             && is_first_time
         {
