@@ -85,6 +85,15 @@ pub fn is_trying(record: &Record) -> bool {
         .is_some_and(|canary| matches!(canary.stage, CanaryStage::Running | CanaryStage::Retrying))
 }
 
+/// Whether the canary has failed on the present values and was then scaled to zero. Its old pods are
+/// gone, but no pod is trying anything.
+pub fn is_empty_after_failure(facts: &Facts, record: &Record) -> bool {
+    let Some(canary) = &record.canary else { return false };
+    canary.stage == CanaryStage::Failed
+        && facts.workload.rollout.desired == 0
+        && with_current_values(facts, &[&canary.keys]) == canary.keys
+}
+
 /// The canary's state, given how its restart is going. `None` lets another workload take over.
 ///
 /// `has_current_values` is whether the record has the sources' current values.

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     model::{Reason, Status, Time, join_truncated},
-    state::{CanaryKeys, CanaryState, Record},
+    state::{CanaryKeys, Record},
 };
 
 /// A run that another workload holds up is looked at again this often. Nothing else need wake it.
@@ -177,7 +177,7 @@ fn land(
         notes.requeue_by(now);
     }
     // A deploy has carried the fix to a failed canary, which is now judged on the new values.
-    if record.canary.as_ref().is_some_and(CanaryState::is_open) {
+    if canary::is_open(record) && !canary::is_empty_after_failure(facts, record) {
         record.canary = canary::on_new_values(facts, record.canary.as_ref(), &CanaryKeys::default());
         notes.requeue_by(now);
     }

@@ -165,7 +165,8 @@ impl Pace {
     }
 
     pub fn observe(&mut self, rollout: &Rollout, now: Time) {
-        if rollout.is_complete() {
+        // Under OnDelete, a later template is never rolled out, and the pods that there are have to do.
+        if rollout.is_complete() || (rollout.is_settled() && rollout.finished != Some(false)) {
             self.complete_since.get_or_insert(now);
         } else {
             self.complete_since = None;

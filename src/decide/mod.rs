@@ -55,10 +55,8 @@ use phase::Phase;
 pub use plan::Plan;
 pub use pod_by_pod::{Move, next_move};
 pub use rules::{Rate, Role, Rules};
-pub use schedule::{Activity, CanaryRun, GroupId, Reading, Scheduler, Stage, TriedKey};
-use schedule::{
-    CanaryRank, ChangedSource, Condition, Failed, OldCopies, RolloutRequest, ScheduleDecision, Urgency, Wait,
-};
+pub use schedule::{Activity, CanaryRun, GroupId, Reading, RolloutRequest, Scheduler, Stage, TriedKey};
+use schedule::{CanaryRank, ChangedSource, Condition, Failed, OldCopies, ScheduleDecision, Urgency, Wait};
 pub use surge::Surge;
 pub use transition::Transition;
 

@@ -43,7 +43,10 @@ fn started_before(facts: &Facts, pod: &Pod, drift: &Drift) -> Result<bool, Need>
     }
     // A start is stamped by the node's clock, which may be behind. So the pod is also compared with
     // itself as it was at the edit, for as long as the API server remembers that.
-    let Some(pods_then) = facts.pods_as_of(drift.unchanged_until)? else { return Ok(true) };
+    let Some(pods_then) = facts.pods_as_of(drift.unchanged_until)? else {
+        // After that, a container that has ever restarted may have done so on the passing values.
+        return Ok(pod.health.last_exit.is_none());
+    };
     Ok(pods_then.iter().any(|then| then.uid == pod.uid && then.starts == pod.starts))
 }
 

@@ -82,8 +82,14 @@ async fn begin_restart(
     context.update(|state| state.update_reconcile_state(id, |own| own.expect_restart(restart_at, report)));
 
     let patch = Patch::new(workload, Write::Restart(&record, progress.as_ref()));
-    let reply = send(context, &patch).await?;
-    if reply == Reply::AsSent {
+    let result = send(context, &patch).await;
+    if let Err(error) = &result
+        && !matches!(error.code(), Some(400..500))
+    {
+        let now = context.cluster.now();
+        context.update(|state| state.update_reconcile_state(id, |own| own.doubt_restart(now)));
+    }
+    if result? == Reply::AsSent {
         return Ok(());
     }
     // An admission webhook has taken freshen's annotations out of the patch, so memory has to serve.

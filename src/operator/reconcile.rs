@@ -67,7 +67,7 @@ async fn reconcile_in_span(context: &Context, id: &WorkloadId) -> Result<Requeue
     let Decision { action, transitions, request, change, memory, requeue_at, debounce_ends, .. } = decision;
     let change = change.map(|change| change.to_string());
     let has_request = request.is_some();
-    context.update(|state| {
+    let request_retry_at = context.update(|state| {
         if let Some(own_memory) = state.index.memory_mut(id) {
             *own_memory = memory;
         }
@@ -77,14 +77,14 @@ async fn reconcile_in_span(context: &Context, id: &WorkloadId) -> Result<Requeue
         state.refresh_activity(id, &context.rules);
         // The workload has been heard, so the scheduler need not wait for the action.
         state.scheduler.expect(id, debounce_ends);
-        state.scheduler.set_request(id, request, context.cluster.now());
+        state.set_request(id, request, context.cluster.now())
     });
     for transition in transitions {
         context.publish(&Report { change: change.clone(), ..Report::new(&workload, transition) });
     }
     let action_requeue_at = actions::carry_out(context, &workload, action, change, has_request).await?;
 
-    let at = [requeue_at, action_requeue_at].into_iter().flatten().min();
+    let at = [requeue_at, request_retry_at, action_requeue_at].into_iter().flatten().min();
     Ok(Requeue { at, debounce_ends })
 }
 

@@ -17,6 +17,8 @@ use crate::{
 const MAX_RECORD_DROPS: u32 = 3;
 const RECORD_DROP_WINDOW: Duration = Duration::from_secs(60);
 const RESTORE_COOLDOWN: Duration = Duration::from_secs(3600);
+/// A canary whose patches go unanswered, as behind a webhook that hangs, keeps its part for this long.
+const MAX_DOUBT: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub struct ReconcileState {
@@ -31,6 +33,8 @@ struct UnconfirmedRestart {
     /// The times of the first and the last try. Any one of the tries may be the one that was applied.
     tries: RangeInclusive<Time>,
     report: Report,
+    /// When a try first ended without a refusal, so that it may have been applied.
+    in_doubt_since: Option<Time>,
 }
 
 struct NextStep {
@@ -111,8 +115,22 @@ impl ReconcileState {
     }
 
     pub fn expect_restart(&mut self, at: Time, report: Report) {
-        let first_try = self.unconfirmed_restart.take().map_or(at, |earlier| at.min(*earlier.tries.start()));
-        self.unconfirmed_restart = Some(UnconfirmedRestart { tries: first_try..=at, report });
+        let earlier = self.unconfirmed_restart.take();
+        let first_try = earlier.as_ref().map_or(at, |earlier| at.min(*earlier.tries.start()));
+        let in_doubt_since = earlier.and_then(|earlier| earlier.in_doubt_since);
+        self.unconfirmed_restart = Some(UnconfirmedRestart { tries: first_try..=at, report, in_doubt_since });
+    }
+
+    /// Notes that the restart's patch got no answer that tells whether it was applied.
+    pub fn doubt_restart(&mut self, now: Time) {
+        if let Some(restart) = &mut self.unconfirmed_restart {
+            restart.in_doubt_since.get_or_insert(now);
+        }
+    }
+
+    /// Until when to reckon with a restart that has begun, and that a lagging watch has yet to show.
+    pub fn restart_in_doubt_until(&self) -> Option<Time> {
+        Some(self.unconfirmed_restart.as_ref()?.in_doubt_since? + MAX_DOUBT)
     }
 
     /// Returns the report of the unconfirmed restart, if that is the one that began `at`.

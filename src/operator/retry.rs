@@ -60,7 +60,7 @@ pub fn error_policy(context: &Context, id: &WorkloadId, error: &ReconcileError) 
         });
         if is_lasting {
             // A workload whose patches are denied must not keep a slot, or stay the canary that others await.
-            state.scheduler.set_request(id, None, now);
+            state.set_request(id, None, now);
             if let Some(memory) = state.index.memory_mut(id)
                 && error.action.is_none()
                 && memory.record.is_some()

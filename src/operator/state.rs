@@ -8,7 +8,7 @@ use super::{
     watches::{WatchScope, Watches},
 };
 use crate::{
-    decide::{Activity, Facts, Fetched, OperatorFacts, Rules, Scheduler, Transition},
+    decide::{Activity, Facts, Fetched, OperatorFacts, RolloutRequest, Rules, Scheduler, Transition},
     index::{Index, SeenVia},
     model::{Scope, Time, WorkloadId},
     state::Workload,
@@ -107,6 +107,24 @@ impl State {
         let activity =
             if self.mode == Mode::Leader { self.index.activity(id, rules) } else { Activity::default() };
         self.scheduler.set_activity(id, activity);
+    }
+
+    /// Files or withdraws the workload's request. Returns when to try again, if that has to wait.
+    pub fn set_request(
+        &mut self,
+        id: &WorkloadId,
+        request: Option<RolloutRequest>,
+        now: Time,
+    ) -> Option<Time> {
+        // If a canary's patch may have been applied, a second canary would spread the value.
+        if self.scheduler.is_granted_as_canary(id)
+            && let Some(until) = self.reconcile_state(id).and_then(ReconcileState::restart_in_doubt_until)
+            && now < until
+        {
+            return Some(until);
+        }
+        self.scheduler.set_request(id, request, now);
+        None
     }
 
     /// Puts a version of a workload into the index, and returns what that version gives cause to report.

@@ -94,6 +94,10 @@ impl Scheduler {
         self.entries.get(id).is_some_and(|entry| entry.is_granted())
     }
 
+    pub fn is_granted_as_canary(&self, id: &WorkloadId) -> bool {
+        matches!(self.current_answer(id), Some(ScheduleDecision::Go(keys)) if !keys.is_empty())
+    }
+
     pub fn is_anyone_waiting_for_a_slot(&self) -> bool {
         self.slots.has_waiters()
     }

@@ -311,3 +311,18 @@ fn a_pod_by_pod_restart_does_not_carry_a_second_edit_past_its_predecessor() {
     rig.pass(180);
     assert_eq!(rig.serving("w0", "LEVEL"), ["3"; 3]);
 }
+
+#[test]
+fn a_failed_canary_that_is_undone_and_scaled_to_zero_halts_the_rest_until_a_correction() {
+    let mut rig = fleet(3);
+    rig.edit(APP, "LEVEL", "crash");
+    rig.pass(30);
+    rig.undo("w1");
+    rig.pass(30);
+    rig.scale("w1", 0);
+    rig.pass(300);
+    assert_eq!((restarts(&rig), rig.hold("w0").as_str()), (vec![0, 1, 0], "Halted"));
+    rig.edit(APP, "LEVEL", "2");
+    rig.pass(60);
+    assert_eq!(rig.serving("w0", "LEVEL"), ["2"; 3]);
+}

@@ -21,6 +21,8 @@ use plan::Plan;
 use super::log;
 
 const DEFAULT_SEQUENCES: u64 = 300;
+/// `make soak` found a fault with each of these. They hold for as long as [`Plan::random`] stays as it is.
+const SEEDS_THAT_FOUND_FAULTS: &[u64] = &[428, 1242, 1705, 1897, 2865];
 const MAX_REPORTS: usize = 5;
 /// One walk takes a fraction of a second. This much real time means a loop that never yields.
 const WALK_TIMEOUT: Duration = Duration::from_secs(120);
@@ -30,7 +32,8 @@ fn the_promises_hold_whatever_happens() {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let first = setting("FIRST_SEED", 0);
     let mut reports = Vec::new();
-    for seed in (first..).take(setting("SEQUENCES", DEFAULT_SEQUENCES) as usize) {
+    let seeds = (first..).take(setting("SEQUENCES", DEFAULT_SEQUENCES) as usize);
+    for seed in SEEDS_THAT_FOUND_FAULTS.iter().copied().chain(seeds) {
         let plan = Plan::random(seed);
         if let Err(failure) = run(&plan) {
             let (plan, failure) = shrink(plan, failure);
