@@ -257,8 +257,12 @@ pub fn store(facts: &Facts, phase: &Phase, record: &mut Record, notes: &mut Note
         }
     };
     let Some(restart) = &mut record.restart else { return };
+    let serves_old_values = notes.memory.restart.may_have_old_pods() && facts.workload.rollout.available > 0;
     notes.memory.outcome = match phase {
         Phase::Idle | Phase::Succeeded => Outcome::Done,
+        // Say a deploy is stuck on a crashing image. That halts no one, but while the pods from before it
+        // serve the old values, the workload has not taken the change.
+        Phase::Failed(_) if restart.was_failing_before() && serves_old_values => Outcome::UnderWay,
         Phase::Failed(_) if restart.was_failing_before() => Outcome::Done,
         Phase::Failed(_) => Outcome::Failed,
         // No controller reports on the workload, so nothing would ever end the wait for it.

@@ -285,10 +285,10 @@ fn combine(
 
 /// What followers go by until the first decision, which may be long in coming if its reads fail.
 fn recorded_outcome(restart: &Restart, workload: &Workload) -> Outcome {
-    if restart.from.is_empty() || restart.was_failing_before() {
+    if restart.from.is_empty() {
         return Outcome::Done;
     }
-    if restart.failure.is_some() {
+    if restart.failure.is_some() && !restart.was_failing_before() {
         return Outcome::Failed;
     }
     let is_baking = restart.bake.is_some_and(|bake| !bake.passed);

@@ -69,6 +69,10 @@ impl Server {
     }
 
     /// Ends every open watch, as a restart of the API server does.
+    pub fn is_watched(&self, resource: Resource) -> bool {
+        self.watches.iter().any(|watch| watch.resource == resource)
+    }
+
     pub fn close_watches(&mut self) {
         self.watches.clear();
     }

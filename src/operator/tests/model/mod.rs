@@ -22,7 +22,7 @@ use super::log;
 
 const DEFAULT_SEQUENCES: u64 = 300;
 /// `make soak` found a fault with each of these. They hold for as long as [`Plan::random`] stays as it is.
-const SEEDS_THAT_FOUND_FAULTS: &[u64] = &[428, 1242, 1705, 1897, 2865];
+const SEEDS_THAT_FOUND_FAULTS: &[u64] = &[428, 1242, 1705, 1897, 2865, 10591, 15601];
 const MAX_REPORTS: usize = 5;
 /// One walk takes a fraction of a second. This much real time means a loop that never yields.
 const WALK_TIMEOUT: Duration = Duration::from_secs(120);

@@ -38,8 +38,8 @@ struct History {
     restarted_for: BTreeSet<String>,
     /// A person took back a restart of freshen's, and no source has changed since.
     is_undone: bool,
-    /// The sources' values then. Edits that lead back to them make no new change.
-    undone_on: Option<[Option<String>; 3]>,
+    /// The sources' values at that restart and at its undo. Edits that lead back to them make no new change.
+    undone_on: Vec<[Option<String>; 3]>,
     /// A restart of freshen's crashed or was taken back, so that it may be a canary that failed.
     has_failed: bool,
 }
@@ -85,15 +85,16 @@ impl Oracle {
         // An edit since the restart is a change that no one has taken back.
         history.is_undone |= self.has_had_doubt || history.restarted_on == Some(source_values(world));
         if history.is_undone {
-            history.undone_on = Some(source_values(world));
+            history.undone_on.push(source_values(world));
         }
+        history.undone_on.extend(history.restarted_on.clone());
     }
 
     pub fn source_changed(&mut self, step: Step, world: &World) {
         self.spread.source_changed(step, world);
         for history in self.workloads.values_mut() {
             history.reasons_to_restart += 1;
-            history.is_undone = history.undone_on == Some(source_values(world));
+            history.is_undone = history.undone_on.contains(&source_values(world));
         }
     }
 
@@ -118,7 +119,10 @@ impl Oracle {
             Operation::Write { .. } if was_informed => {
                 self.check_order(entry, world).and_then(|()| self.check_restart(entry, world))
             }
-            Operation::Write { .. } => self.check_restart(entry, world),
+            Operation::Write { .. } => {
+                self.spread.before_uninformed_restart();
+                self.check_restart(entry, world)
+            }
             Operation::Evict(pod) | Operation::Delete(pod) if is_known_to_be_paused => {
                 Err(format!("promise 3: pod {} was removed during a pause", pod.key.name))
             }
@@ -163,7 +167,7 @@ impl Oracle {
         history.reasons_to_restart = if self.has_had_doubt { history.reasons_to_restart - 1 } else { 0 };
         history.restarted_on = Some(source_values(world));
         history.restarted_at = entry.time;
-        history.undone_on = None;
+        history.undone_on.clear();
         history.restarted_for = stale_sources(world, &entry.pods);
         self.spread.check_restart(entry)
     }

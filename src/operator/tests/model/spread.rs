@@ -112,6 +112,11 @@ impl Spread {
         }
     }
 
+    /// A restart for another source takes the bad value along if the operator has not heard of that yet.
+    pub fn before_uninformed_restart(&mut self) {
+        self.outbreak.take_if(|outbreak| outbreak.may_be_corrected && outbreak.restarted.is_empty());
+    }
+
     pub fn check_restart(&mut self, entry: &AuditEntry) -> Verdict {
         let Some(outbreak) = &mut self.outbreak else { return Ok(()) };
         let is_first_time = !outbreak.restarted.contains(&entry.workload);

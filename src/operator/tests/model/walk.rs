@@ -116,7 +116,8 @@ impl Walk {
                 return self.pass(seconds);
             }
             Step::Kill => self.kill()?,
-            Step::Edit(source, value) if self.is_blind => {
+            // A change that is made and undone while no one watches is invisible, so the value is made unique.
+            Step::Edit(source, value) if self.is_blind || !self.is_watched(source) => {
                 self.rig.edit(source, KEY, &format!("{value}-{}", self.serial));
             }
             Step::Edit(source, value) => self.rig.edit(source, KEY, value),
@@ -170,6 +171,11 @@ impl Walk {
             Step::Scale(name, _) => self.rig.workloads[name].key.resource != Resource::DaemonSet,
             _ => true,
         }
+    }
+
+    fn is_watched(&self, source: Name) -> bool {
+        let resource = if source.starts_with("secret/") { Resource::Secret } else { Resource::ConfigMap };
+        self.rig.server.is_watched(resource)
     }
 
     fn source_values(&self) -> [Option<String>; 3] {
