@@ -147,6 +147,7 @@ pub struct Pace {
     pub idle_since: Time,
     pub advanced_at: Option<Time>,
     pub complete_since: Option<Time>,
+    pub paused_since: Option<Time>,
     /// When an obstacle, such as a quota, was last seen. The timeout counts from then.
     pub obstructed_at: Option<Time>,
     at_rest: bool,
@@ -171,6 +172,8 @@ impl Pace {
         } else {
             self.complete_since = None;
         }
+
+        self.paused_since = rollout.pause.and(self.paused_since.or(Some(now)));
 
         // Time spent complete, paused, at a step or aborted does not count towards the timeout.
         if self.at_rest {

@@ -109,9 +109,11 @@ fn of_rollout(
     let has_old_pods = notes.memory.restart == RestartProgress::Replacing;
     if let Some(pause) = rollout.pause {
         // A canary that stops at a step or a partition still has to show that its new pods last.
-        let watched_until =
-            facts.memory.pace.idle_since + bake::time(facts, record) + INSPECT_AFTER_IF_AWAITED;
-        if !is_canary || now > watched_until {
+        let paused_since = facts.memory.pace.paused_since.unwrap_or(now);
+        let watched_until = paused_since + bake::time(facts, record) + INSPECT_AFTER_IF_AWAITED;
+        // A command, or a new leader, learns from the record that this time is over.
+        let is_recorded = record.hold.as_ref().is_some_and(|hold| hold.reason == explain_pause(pause).0);
+        if !is_canary || is_recorded || now > watched_until {
             return Ok(Some(if has_old_pods || is_canary { Phase::Paused(pause) } else { Phase::Idle }));
         }
     }

@@ -157,12 +157,11 @@ fn a_rollout_is_still_the_canary_at_a_pause_so_that_an_abort_halts_the_rest() {
     t.deploy_tracked(deployment("api").auto().env_from(APP));
     t.edit(APP, "LEVEL", "2");
     wait_checksum(&t, &target);
+    // The pause is shown only once the canary's pods have been watched for the bake time.
     assert_read_as(&t, &target, &phase("Paused"), "RolloutPaused");
-    // The operator records the pause only once the canary's pods have been watched for the bake time.
-    wait_until("the pause to outlast the bake", || {
-        report(&t, &target, phase("Paused"));
-        t.wait_record(&target)["hold"]["reason"] == "RolloutPaused"
-    });
+    t.barrier();
+    assert_eq!(t.wait_record(&target)["hold"]["reason"], "RolloutPaused");
+    assert_eq!(t.event_count(&target, "RolloutPaused"), 1);
     assert_read_as(&t, &target, &Object(phase("Degraded")).set("/abort", true).0, "RolloutFailed");
     t.wait_event("deployment/api", "Halted");
     assert_eq!(t.started_with("api", "LEVEL"), ["1"]);
