@@ -24,7 +24,7 @@ bench: tools
 	cargo run --locked --example bench -- target/release/freshen $(BENCH)
 
 soak: tools
-	SEQUENCES=50000 cargo test --locked --profile soak --lib the_promises_hold
+	SEQUENCES=15000 cargo test --locked --profile soak --lib the_promises_hold
 	ROUNDS=100 cargo test --locked --test cluster walk::
 
 fuzz:

@@ -13,7 +13,7 @@ use super::{
     plan::{Name, Oddity, Plan, Random, SOURCES, Shape, Step, is_bad},
 };
 use crate::operator::tests::{
-    fake::{Fault, Lag, RECORD, Resource},
+    fake::{Fault, Lag, RECORD, Resource, Verb},
     log,
     rig::Rig,
 };
@@ -52,6 +52,8 @@ struct Walk {
     names: Vec<Name>,
     is_lagging: bool,
     is_flaky: bool,
+    /// How many watches of sources had been opened when the network became flaky, until it has recovered.
+    watches_before_faults: Option<usize>,
     /// Once nothing is in its way, the operator has caught up by this time.
     recovered_at: Duration,
     /// A new operator may not have listed everything yet, or none is running.
@@ -94,6 +96,7 @@ impl Walk {
             rig,
             is_lagging: false,
             is_flaky: false,
+            watches_before_faults: None,
             recovered_at: Duration::ZERO,
             is_blind: false,
             has_unstored_knowledge: false,
@@ -140,6 +143,7 @@ impl Walk {
                 let mut random = Random::new(seed);
                 self.rig.server.fail_by(move |_| random_fault(&mut random));
                 self.is_flaky = true;
+                self.watches_before_faults = self.watches_before_faults.or(Some(self.source_watches()));
             }
             Step::Heal => self.heal(),
             Step::CompactPods => self.rig.store.compact(Resource::Pod),
@@ -175,7 +179,16 @@ impl Walk {
 
     fn is_watched(&self, source: Name) -> bool {
         let resource = if source.starts_with("secret/") { Resource::Secret } else { Resource::ConfigMap };
-        self.rig.server.is_watched(resource)
+        // A watch that was opened on a flaky network may look open, and never reach the operator.
+        let was_reopened = self.watches_before_faults.is_some_and(|before| before != self.source_watches());
+        self.rig.server.is_watched(resource) && !was_reopened
+    }
+
+    fn source_watches(&self) -> usize {
+        [Resource::ConfigMap, Resource::Secret]
+            .map(|resource| self.rig.server.count(Verb::Watch, resource))
+            .iter()
+            .sum()
     }
 
     fn source_values(&self) -> [Option<String>; 3] {
@@ -234,6 +247,7 @@ impl Walk {
         }
         let (Some(informed_for), Some(fresh)) = (informed_for, fresh) else { return Ok(()) };
         self.is_blind = false;
+        self.watches_before_faults = None;
         // What is pending for less than the quiet time need not be stored yet.
         if informed_for > self.rig.flags.settle {
             self.has_unstored_knowledge = false;
