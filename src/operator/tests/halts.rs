@@ -54,11 +54,25 @@ fn the_halt_outlasts_an_undo_and_a_second_bad_value_and_ends_with_the_repair() {
 #[test]
 fn a_workload_that_was_failing_before_does_not_count() {
     let mut rig = one_at_a_time(1);
-    rig.annotate("w1", "wave", "-1");
+    rig.annotate("w1", "settle", "0s");
     rig.set_image("w1", "crash");
     rig.pass(60);
     rig.edit(APP, "LEVEL", "2");
     rig.pass(120);
     assert_eq!((restarts(&rig), rig.notes("Halted")), (vec![1; 5], vec![]));
     assert!(rig.notes("RolloutFailed")[0].contains("were failing before"), "{:?}", rig.warnings());
+}
+
+#[test]
+fn a_predecessor_whose_deploy_is_stuck_halts_no_one_and_is_not_overtaken() {
+    let mut rig = one_at_a_time(1);
+    rig.annotate("w1", "wave", "-1");
+    rig.set_image("w1", "crash");
+    rig.pass(60);
+    rig.edit(APP, "LEVEL", "2");
+    rig.pass(120);
+    assert_eq!((restarts(&rig), rig.hold("w0").as_str()), (vec![0, 1, 0, 0, 0], "Wave"));
+    rig.set_image("w1", "2");
+    rig.pass(120);
+    assert_eq!((restarts(&rig), rig.notes("Halted")), (vec![1; 5], vec![]));
 }
