@@ -15,7 +15,7 @@ use super::report::Report;
 use crate::{
     cluster::Error,
     decide::Transition,
-    model::{State, Time},
+    model::{Reason, State, Time},
     operator::{
         state::{Mode, State as OperatorState},
         watches::Subject,
@@ -92,6 +92,8 @@ impl Metrics {
         for state in State::ALL {
             workloads.get_or_create(&[("state", state.to_string())]).set(0);
         }
+        // Without any series, the dashboard would show no data where nothing is waiting.
+        waiting.get_or_create(&[("reason", Reason::Queued.to_string())]).set(0);
         let mut stale_since = now;
         for status in operator.index.memories().filter_map(|memory| memory.last_status) {
             let state = status.reason.state();
