@@ -5,6 +5,7 @@ mod approve;
 mod check;
 mod completions;
 mod connection;
+mod diff;
 mod drain;
 mod explain;
 mod files;
@@ -14,6 +15,7 @@ mod plan;
 mod position;
 mod post_render;
 mod restart;
+mod rollback;
 mod run;
 mod selection;
 mod sources;
@@ -49,6 +51,8 @@ enum Command {
     Plan(plan::Args),
     Wait(wait::Args),
     Approve(approve::Args),
+    Diff(diff::Args),
+    Rollback(rollback::Args),
     Check(check::Args),
     Restart(restart::Args),
     Drain(drain::Args),
@@ -120,6 +124,8 @@ impl Cli {
             Command::Plan(args) => args.run(cluster).await,
             Command::Wait(args) => args.run(cluster).await,
             Command::Approve(args) => args.run(cluster).await,
+            Command::Diff(args) => args.run(cluster).await,
+            Command::Rollback(args) => args.run(cluster).await,
             Command::Check(args) => args.run(cluster).await,
             Command::Drain(args) => args.run(cluster).await,
             Command::PostRender(args) => args.run(cluster),

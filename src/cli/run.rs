@@ -2,7 +2,9 @@
 
 mod logging;
 
-use std::{collections::BTreeSet, error::Error, net::SocketAddr, process::ExitCode, time::Duration};
+use std::{
+    collections::BTreeSet, error::Error, net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration,
+};
 
 use tracing::Level;
 
@@ -20,7 +22,7 @@ use crate::{
         dialect::{self, Dialect},
         parse_duration,
     },
-    operator::{self, Format, Namespaces, Options, WatchScope, Webhook},
+    operator::{self, CertificateSource, Format, Namespaces, Options, WatchScope, Webhook, WebhookOptions},
 };
 
 /// Run the operator
@@ -102,6 +104,19 @@ pub struct Args {
     #[arg(long, env = "FRESHEN_SURGE_ON_DRAIN", switch = false)]
     surge_on_drain: bool,
 
+    /// Keep new pods on the values that their siblings run, and take a failed restart back: configmaps[,secrets]
+    #[arg(long, env = "FRESHEN_SHIELD", value_name = "KINDS", value_delimiter = ',', value_parser = source_kind)]
+    shield: Vec<SourceKind>,
+    /// Where the shield serves its admission webhook, /pods
+    #[arg(long, env = "FRESHEN_WEBHOOK_LISTEN", default_value = "127.0.0.1:8443", value_name = "ADDRESS")]
+    webhook_listen: SocketAddr,
+    /// The folder with that webhook's tls.crt and tls.key, which are read again when they change
+    #[arg(long, env = "FRESHEN_WEBHOOK_TLS", value_name = "DIR")]
+    webhook_tls: Option<PathBuf>,
+    /// Issue that certificate instead, and keep it in the caBundle of this MutatingWebhookConfiguration
+    #[arg(long, env = "FRESHEN_WEBHOOK_CONFIGURATION", value_name = "NAME", value_parser = name)]
+    #[arg(conflicts_with = "webhook_tls")]
+    webhook_configuration: Option<String>,
     /// Log what would be done, and write nothing
     #[arg(long, env = "FRESHEN_DRY_RUN", switch = false)]
     dry_run: bool,
@@ -160,6 +175,7 @@ impl Args {
     fn options(&self, known_kinds: Kinds) -> Result<Options, String> {
         let scope = self.scope()?;
         let prometheus = url_if_set(&self.prometheus_url).map(Prometheus::new).transpose()?;
+        let pod_webhook = self.pod_webhook()?;
         Ok(Options {
             watch_scope: WatchScope {
                 namespaces: self.watched_namespaces()?,
@@ -180,13 +196,36 @@ impl Args {
                 max_failures: self.max_failures,
                 shared_sources: self.shared_sources.clone(),
                 has_prometheus: prometheus.is_some(),
+                shield: if pod_webhook.is_some() { self.shield.clone() } else { Vec::new() },
             },
             dry_run: self.dry_run,
             lease: self.leader_elect.then(|| self.lease_name.clone()),
             listen: self.listen,
             webhook: self.webhook()?,
             prometheus,
+            pod_webhook,
         })
+    }
+
+    /// A dry run writes nothing, and so shields nothing.
+    fn pod_webhook(&self) -> Result<Option<WebhookOptions>, String> {
+        if let Some(kind) = self.shield.iter().find(|kind| !self.sources.contains(kind)) {
+            return Err(format!("--shield has {}, which --sources leaves out", kind.plural()));
+        }
+        if self.shield.is_empty() || self.dry_run {
+            return Ok(None);
+        }
+        let certificate = match (&self.webhook_tls, &self.webhook_configuration) {
+            (Some(folder), _) => CertificateSource::Files(folder.clone()),
+            (None, Some(name)) => CertificateSource::Issued(name.clone()),
+            (None, None) => {
+                return Err(
+                    "--shield needs a certificate: give --webhook-tls or --webhook-configuration".into()
+                );
+            }
+        };
+        certificate.check().map_err(|why| format!("--webhook-tls: {why}"))?;
+        Ok(Some(WebhookOptions { listen: self.webhook_listen, certificate }))
     }
 
     fn scope(&self) -> Result<Scope, String> {

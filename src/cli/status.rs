@@ -13,9 +13,10 @@ use super::{
     selection::{ReportReader, SelectionArgs, poll_interval, untracked},
 };
 use crate::{
+    cluster::Error,
     decide::Drift,
     model::{Reason, State, Time, join_truncated},
-    view::{Waits, WorkloadReport},
+    view::{ShieldedPods, WorkloadReport, count_shielded},
 };
 
 /// Show which tracked workloads are fresh, and why the others are not
@@ -95,22 +96,46 @@ struct OrderedRow {
     row: Row,
     #[serde(flatten)]
     position: Position,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shielded: Option<ShieldedPods>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Layout {
     has_headings: bool,
     has_order: bool,
+    has_shield: bool,
 }
 
-fn ordered_rows(reports: &[WorkloadReport], waits: &Waits) -> Vec<OrderedRow> {
-    let ordered =
-        |report| Some(OrderedRow { row: Row::new(report)?, position: Position::new(report, waits) });
-    reports.iter().filter_map(ordered).collect()
+async fn read_rows(reader: &mut ReportReader<'_>) -> Result<(Vec<WorkloadReport>, Vec<OrderedRow>), Error> {
+    let (reports, waits) = reader.look_with_order().await?;
+    let counts = count_shielded(reader.cluster, &reports).await?;
+    let mut rows = Vec::new();
+    for report in &reports {
+        let Some(row) = Row::new(report) else { continue };
+        let shielded = counts.get(&report.workload.id).copied();
+        rows.push(OrderedRow { row, position: Position::new(report, &waits), shielded });
+    }
+    Ok((reports, rows))
 }
 
-fn has_order(rows: &[OrderedRow]) -> bool {
-    rows.iter().any(|row| row.position.is_worth_showing)
+impl Layout {
+    fn of(rows: &[OrderedRow], has_headings: bool) -> Layout {
+        Layout {
+            has_headings,
+            has_order: rows.iter().any(|row| row.position.is_worth_showing),
+            has_shield: rows.iter().any(|row| row.shielded.is_some()),
+        }
+    }
+
+    /// Adds the columns that `rows` need, and returns whether there were any.
+    fn widen_for(&mut self, rows: &[OrderedRow]) -> bool {
+        let needed = Layout::of(rows, self.has_headings);
+        let before = *self;
+        self.has_order |= needed.has_order;
+        self.has_shield |= needed.has_shield;
+        *self != before
+    }
 }
 
 impl Args {
@@ -118,15 +143,14 @@ impl Args {
         let (cluster, selection) = self.selection.open(cluster).await?;
         let mut reader = ReportReader::new(&cluster, selection);
         let began = Instant::now();
-        let (reports, waits) = reader.look_with_order().await?;
-        let rows = ordered_rows(&reports, &waits);
+        let (reports, rows) = read_rows(&mut reader).await?;
         for report in reports.iter().filter(|report| report.status.is_none()) {
             say(untracked(report));
         }
         if reports.is_empty() {
             say(reader.nothing_found());
         }
-        let layout = Layout { has_headings: true, has_order: has_order(&rows) };
+        let layout = Layout::of(&rows, true);
         let is_output_open = self.output.print(&rows, || self.table(&rows, layout, cluster.now()))?;
         if self.watch && is_output_open {
             return self.follow(reader, rows, began.elapsed()).await;
@@ -145,14 +169,14 @@ impl Args {
         mut look_took: Duration,
     ) -> Outcome {
         let mut is_failing = false;
-        let mut layout = Layout { has_headings: false, has_order: has_order(&shown) };
+        let mut layout = Layout::of(&shown, false);
         loop {
             tokio::time::sleep(poll_interval(look_took)).await;
             let began = Instant::now();
-            let result = reader.look_with_order().await;
+            let result = read_rows(&mut reader).await;
             look_took = began.elapsed();
             let rows = match result {
-                Ok((reports, waits)) => ordered_rows(&reports, &waits),
+                Ok((_, rows)) => rows,
                 Err(error) if error.is_permanent() => return Err(error.into()),
                 Err(error) => {
                     if !is_failing {
@@ -169,9 +193,8 @@ impl Args {
                 if self.output.output == Some(Format::Yaml) {
                     print_line("---")?;
                 }
-                // The columns for the order stay once they have appeared, and come with new headings.
-                let gains_columns = !layout.has_order && has_order(&changed);
-                layout.has_order |= gains_columns;
+                // A column stays once it has appeared, and comes with new headings.
+                let gains_columns = layout.widen_for(&changed);
                 layout.has_headings = shown.is_empty() || gains_columns;
                 let table = || self.table(&changed, layout, reader.cluster.now());
                 if !self.output.print(&changed, table)? {
@@ -184,6 +207,9 @@ impl Args {
 
     fn table(&self, rows: &[OrderedRow], layout: Layout, now: Time) -> String {
         let mut headings = vec!["WORKLOAD", "STATE", "REASON", "CHANGED", "SINCE"];
+        if layout.has_shield {
+            headings.push("SHIELDED");
+        }
         if layout.has_order {
             headings.extend(position::HEADINGS);
         }
@@ -194,7 +220,7 @@ impl Args {
             self.selection.all_namespaces,
             if layout.has_headings && !rows.is_empty() { &headings } else { &[] },
         );
-        for OrderedRow { row, position } in rows {
+        for OrderedRow { row, position, shielded } in rows {
             let changed = match row.reason {
                 Reason::Restarting => row.message.clone(),
                 _ => join_truncated(row.changes.iter().map(|changed| &changed.text)),
@@ -207,6 +233,9 @@ impl Args {
                 changed,
                 since,
             ];
+            if layout.has_shield {
+                cells.push(shielded.map(|count| format!("{}/{}", count.pods, count.of)).unwrap_or_default());
+            }
             if layout.has_order {
                 cells.extend(position.cells());
             }

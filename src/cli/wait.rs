@@ -120,7 +120,7 @@ fn print_changed_lines(
 fn needs_a_person(report: &WorkloadReport) -> bool {
     let Some(status) = &report.status else { return true };
     match status.reason {
-        Reason::Undone | Reason::Halted => true,
+        Reason::Undone | Reason::RolledBack | Reason::Halted => true,
         Reason::Invalid => status.until.is_none(),
         // The pods have the current values, but some other rollout of the workload has failed.
         Reason::UpToDate => report.workload.rollout.controller_failed,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::{Cluster, Collection, Error, allowed};
 use crate::{
     model::{
-        Annotations, DrainConstraints, Object, Pdb, Pod, ResourceVersion, SourceBody, SourceId, SourceKind,
-        WorkloadId, annotation, items, kinds, text,
+        Annotations, CopyRef, DrainConstraints, Object, Pdb, Pod, ResourceVersion, SourceBody, SourceId,
+        SourceKind, WorkloadId, annotation, items, kinds, text,
     },
     state::{Record, Workload, record::Stored},
 };
@@ -37,6 +37,24 @@ impl Cluster {
         let mut found = None;
         let as_of = self.list(&collection, at, |body| found = Some(body)).await?;
         Ok((as_of, found))
+    }
+
+    /// Returns a source's version if it exists, after that of the cluster.
+    pub async fn source_version(
+        &self,
+        id: &SourceId,
+    ) -> Result<(ResourceVersion, Option<ResourceVersion>), Error> {
+        let collection = Collection::sources(id.kind).within(&*id.namespace).named(&id.name);
+        let mut found = None;
+        let as_of =
+            self.list_metadata(&collection, |object: Object| found = Some(object.metadata.version)).await?;
+        Ok((as_of, found))
+    }
+
+    /// Returns one of the shield's copies, unless it is gone or another object has its name.
+    pub async fn copy(&self, namespace: &str, copy: &CopyRef) -> Result<Option<SourceBody>, Error> {
+        let (_, body) = self.source(&copy.resolve(namespace), None).await?;
+        Ok(body.filter(|body| copy.is_genuine(body)))
     }
 
     pub async fn workload(&self, id: &WorkloadId) -> Result<Option<Workload>, Error> {

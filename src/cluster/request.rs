@@ -28,6 +28,17 @@ impl Cluster {
         self.send(&format!("create {collection}"), request).await
     }
 
+    /// Returns the object as admission would leave it, and stores nothing.
+    pub async fn dry_run_create<T: DeserializeOwned>(
+        &self,
+        collection: &Collection,
+        object: &Value,
+    ) -> Result<T, Error> {
+        let params = PostParams { dry_run: true, ..post_params() };
+        let request = encode(object).and_then(|body| collection.request().create(&params, body));
+        self.send(&format!("create {collection}"), request).await
+    }
+
     /// Fails with 409 unless the object's version is still the latest.
     pub async fn replace<T: Serialize + DeserializeOwned>(
         &self,

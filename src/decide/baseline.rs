@@ -5,7 +5,7 @@
 
 use super::{Facts, Need, Snapshot, Source};
 use crate::{
-    model::{Digest, Digests, KeyFilter, ResourceVersion, SourceRef},
+    model::{Digests, KeyFilter, ResourceVersion, SourceRef},
     state::{Checked, Record, SourceEntries, SourceEntry, Values, record::MAX_PARKED},
 };
 
@@ -78,10 +78,7 @@ fn expand_sum(source: &Source, entry: SourceEntry) -> SourceEntry {
     let Values::Sum(sum) = entry.values else { return entry };
     // A workload that gains an unmounted volume's keys has summed only the others so far.
     for filter in std::iter::once(&source.filter).chain(&source.filter_without_sidecars) {
-        let has_sum = |snapshot: &&Snapshot| match &snapshot.data {
-            Some(data) => data.under_each_uid().any(|digests| digests.sum(filter) == sum),
-            None => sum == Digest::sum::<&str>([]),
-        };
+        let has_sum = |snapshot: &&Snapshot| filter.gives_sum(snapshot.data.as_ref(), sum);
         if let Some(snapshot) = source.history.iter().find(has_sum) {
             let expanded = SourceEntry::of(entry.version, snapshot.data.as_ref(), filter);
             return SourceEntry { awaited: entry.awaited, ..expanded };

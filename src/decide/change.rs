@@ -193,6 +193,7 @@ impl Change {
             }
         }
         record.pending = None;
+        record.rolled_back = None;
     }
 }
 

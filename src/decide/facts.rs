@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{Memory, Role, Rules, Scheduler};
+use super::{CopyStates, Memory, Role, Rules, Scheduler};
 use crate::{
     model::{
-        Data, DrainConstraints, KeyFilter, Neighbours, Order, Pod, Policy, Problem, Reference,
+        CopyRef, Data, DrainConstraints, KeyFilter, Neighbours, Order, Pod, Policy, Problem, Reference,
         ResourceVersion, SourceRef, SourceSettings, Taints, Time, WorkloadId,
     },
-    state::{SourceEntry, Workload, record::FirstObserved},
+    state::{CopiedValues, SourceEntry, Workload, record::FirstObserved},
 };
 
 pub struct Facts<'a> {
@@ -19,6 +19,7 @@ pub struct Facts<'a> {
     pub fetched: &'a Fetched,
     pub operator: OperatorFacts<'a>,
     pub readers: &'a dyn Readers,
+    pub copies: &'a dyn CopyStates,
     /// The tracked sources that have been read.
     pub sources: BTreeMap<SourceRef, Source<'a>>,
     /// Tracked sources of which no key counts. They are never read.
@@ -123,6 +124,10 @@ impl<'a> Source<'a> {
         !self.reference.is_some_and(|reference| reference.blocks_every_reader(snapshot.data.as_ref()))
     }
 
+    pub fn copied_values(&self, snapshot: &Snapshot) -> CopiedValues {
+        CopiedValues::of(snapshot.data.as_ref(), &self.filter)
+    }
+
     /// The part of the history on which a container could have started.
     pub fn readable_history(&self) -> impl DoubleEndedIterator<Item = &'a Snapshot> {
         self.history.iter().filter(|snapshot| self.is_readable(snapshot))
@@ -146,6 +151,12 @@ pub enum Need {
     DrainConstraints,
     /// The names of the alerts that have begun to fire for the workload's namespace.
     Alerts(AlertQuery),
+    /// That each of these copies is checked, and made if it is missing. [`CopyStates`] has the outcome.
+    Copies(Vec<CopyRef>),
+    /// The digests of what these copies hold.
+    CopyValues(Vec<CopyRef>),
+    /// The versions that these sources have now, whatever their watch has delivered.
+    LatestVersions(Vec<SourceRef>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -165,6 +176,16 @@ pub struct Fetched {
     pub drain_constraints: Option<DrainConstraints>,
     /// The error says why Prometheus has not answered.
     pub alerts: Option<Result<Vec<String>, String>>,
+    /// `None` for a copy that is gone, is not genuine, or may not be read.
+    pub copy_values: BTreeMap<CopyRef, Option<Data>>,
+    pub latest_versions: BTreeMap<SourceRef, LatestVersion>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LatestVersion {
+    /// The source's own version, or the cluster's if the source does not exist.
+    pub version: ResourceVersion,
+    pub exists: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -1,20 +1,20 @@
 //! The gates that concern one workload alone. Those that concern several are in [`super::schedule`].
 
-use super::{Change, Facts, Phase, bake, hold::Hold, validation};
+use super::{Change, Facts, Phase, bake, hold::Hold, shield, validation};
 use crate::{
     model::{Digest, PauseReason, RestartMethod, Strategy, Time, WindowSetting},
     state::{CanaryStage, Record},
 };
 
 /// The value that `freshen approve` writes. It names one change, and is void after any restart.
-pub fn approval(record: &Record, change: &Change) -> String {
+pub fn approval(record: &Record, change: Digest) -> String {
     let last_restart = record.restart.as_ref().map(|restart| restart.at).unwrap_or_default();
     let milliseconds = jiff::Timestamp::from(last_restart).as_millisecond();
-    Digest::of([&record.uid, &change.digest.to_string(), &milliseconds.to_string()]).to_string()
+    Digest::of([&record.uid, &change.to_string(), &milliseconds.to_string()]).to_string()
 }
 
 pub fn is_approved(facts: &Facts, record: &Record, change: &Change) -> bool {
-    facts.workload.approved.as_ref().is_some_and(|given| *given == approval(record, change))
+    facts.workload.approved.as_ref().is_some_and(|given| *given == approval(record, change.digest))
 }
 
 /// Whether a hold still applies, given whether the change is approved.
@@ -38,6 +38,7 @@ impl Gates<'_> {
     pub fn first_hold(&self, method: RestartMethod) -> Option<Hold> {
         let facts = self.facts;
         let in_order = [
+            shield::hold(self),
             validation::check(facts, self.change, self.record, self.now).map(Hold::Invalid),
             self.paused_rollout(),
             (method == RestartMethod::EvictOnRequest).then_some(Hold::OnDelete),

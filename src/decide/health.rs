@@ -90,8 +90,8 @@ pub fn count_ailing(facts: &Facts, change: &Change, now: Time) -> Result<u32, Ne
     let lately = now - CRASH_MEMORY;
     let mut count = 0;
     for pod in facts.pods()? {
-        // A pod from after the edit has the new values, so it shows nothing about the old ones.
-        if pod.created > change.first.at {
+        // A pod from after the edit has the new values unless it reads copies, and shows nothing about the old ones.
+        if pod.created > change.first.at && pod.copies.is_empty() {
             continue;
         }
         // A deploy is stuck on a crashing image, and every pod of the restart will have that image.

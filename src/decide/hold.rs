@@ -12,6 +12,8 @@ pub const CANNOT_START: &str = "so new pods could not start: create it, or make 
 pub enum Hold {
     /// Someone undid the restart for this change, and old pods survived. See [`super::undo`].
     Undone,
+    /// The shield has taken the change back, for this cause.
+    RolledBack(String),
     /// The workload's own settings keep a new template from reaching its pods.
     RolloutPaused(PauseReason),
     /// The update strategy is OnDelete, and the workload has not itself asked for evictions.
@@ -43,6 +45,7 @@ impl Hold {
     pub fn reason(&self) -> Reason {
         match self {
             Hold::Undone => Reason::Undone,
+            Hold::RolledBack(_) => Reason::RolledBack,
             Hold::RolloutPaused(pause) => explain_pause(*pause).0,
             Hold::OnDelete => Reason::OnDelete,
             Hold::SourceMissing(_) => Reason::SourceMissing,
@@ -90,7 +93,16 @@ impl Hold {
                 }
                 format!("{undone}; if a tool keeps reverting the template, use freshen.dev/strategy: evict")
             }
+            Hold::RolledBack(cause) => {
+                format!("it was rolled back, since {cause}; correct the source, or {approve} tries it again")
+            }
             Hold::RolloutPaused(pause) => explain_pause(*pause).1.into(),
+            Hold::OnDelete if facts.memory.record.as_ref().is_some_and(|record| record.shield.is_some()) => {
+                format!(
+                    "a new template would not replace its pods, and a deleted pod comes back on the same values; \
+                 {approve} has freshen evict them"
+                )
+            }
             Hold::OnDelete => {
                 "a new template would not replace its pods; delete them, or have freshen do so with \
                  freshen.dev/strategy: evict on the workload"

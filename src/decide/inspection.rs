@@ -41,7 +41,8 @@ pub fn latest_finding(
     if facts.workload.rollout.never_observed {
         return Ok(None);
     }
-    let is_outdated = memory.inspected_at.is_none_or(|inspected| inspected < memory.pace.idle_since);
+    // A rollback begins in the very decision that finds the failing pod of the restart before it.
+    let is_outdated = memory.inspected_at.is_none_or(|at| at < memory.pace.idle_since || at <= restart.at);
     let last_finding = if is_outdated { None } else { memory.finding.as_deref().cloned() };
 
     let due = next_inspection(facts, is_awaited, memory.inspected_at);
@@ -89,8 +90,11 @@ pub fn inspect(
     // still shutting down, and the rollout has had time to go on.
     let live_pods_are_well = new_pods.iter().all(|pod| pod.ready_since.is_some())
         && live.iter().all(|pod| pod.deletion_deadline.is_none());
-    let dead_node = on_dead_nodes.iter().find_map(|pod| pod.dead_node_message(now));
-    let Some(explanation) = dead_node.filter(|_| live_pods_are_well) else {
+    let mut dead_node = None;
+    if live_pods_are_well {
+        dead_node = on_dead_nodes.iter().find_map(|pod| pod.dead_node_message(now));
+    }
+    let Some(explanation) = dead_node else {
         let has_waited = facts.memory.pace.idle_for(now) >= OBSTACLE_GRACE.min(facts.rules.rollout_timeout);
         if !has_waited && !has_stalled {
             return Ok(None);

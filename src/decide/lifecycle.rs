@@ -11,7 +11,7 @@ use super::{
     hold::{CANNOT_START, Hold},
     load, missing, order,
     pending::{self, Evidence, Pending},
-    phase, record_write, restart, undo, validation, warnings,
+    phase, record_write, restart, shield, undo, validation, warnings,
 };
 use crate::{
     model::{Reason, Status, Time, join_truncated},
@@ -36,6 +36,8 @@ pub struct Assessment {
     /// The next step of a restart that needs several.
     pub step: Option<Action>,
     pub success: Option<Transition>,
+    /// The shield keeps new pods from all that has changed, or is missing.
+    pub is_contained: bool,
 }
 
 /// `blocks_drain` is whether a drain is waiting for the workload to restart.
@@ -44,20 +46,25 @@ pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -
     let record = load::record(facts, now)?;
     let record = undo::account_for_undo(facts, record, notes)?;
     let record = baseline::align(facts, record)?;
+    let record = shield::follow_template(facts, record, notes, now)?;
 
     // 2. Do the sources have others?
     let (change, mut record) = Change::find(facts, record)?;
-    let missing_source = missing::status(facts, notes, now);
+    shield::keep_up(facts, &mut record, change.as_ref(), notes, now)?;
+    let is_contained = shield::contains_all(facts, &record, change.as_ref(), now);
+    let missing_source = missing::status(facts, is_contained, notes, now);
+    let unshielded_change = if is_contained { None } else { change.as_ref() };
 
     // 3. How is the last restart going?
     let mut phase = phase::of_last_restart(facts, &mut record, change.as_ref(), notes, now)?;
-    let obstacle = obstacle_to_run(facts, change.as_ref(), &record, notes, now);
+    let obstacle = obstacle_to_run(facts, unshielded_change, &record, notes, now);
     if let Some(explanation) = &obstacle
         && phase == Phase::Applying
     {
         phase = Phase::Blocked(explanation.clone());
     }
     phase::store(facts, &phase, &mut record, notes, now);
+    shield::confirm(facts, &mut record, &phase, change.as_ref(), notes, now)?;
     let has_current_values = change.is_none() && missing_source.is_none();
     record.canary = canary::next_state(facts, &record, &phase, has_current_values, notes, now);
     order::clear_unbaked(facts, &phase, &mut record, notes, now);
@@ -66,7 +73,8 @@ pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -
         success: phase::newly_succeeded(&phase, &record, notes, now),
         unblock: phase::pod_in_the_way(facts, &record, &phase, now)
             .map(|pod| Action::DeletePod(Box::new(pod.clone()))),
-        step: next_step(facts, missing_source.is_some() || obstacle.is_some(), now),
+        step: next_step(facts, (missing_source.is_some() && !is_contained) || obstacle.is_some(), now),
+        is_contained,
         ..Assessment::default()
     };
 
@@ -74,6 +82,7 @@ pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -
     let status = match (&change, missing_source) {
         (None, None) => {
             record.pending = None;
+            record.rolled_back = None;
             phase.status(facts, &record)
         }
         (None, Some(status)) => status,
@@ -108,6 +117,7 @@ pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -
         notes.warnings.extend(warnings::about_immutable_sources(facts, change));
         validation::warn_of_expiry(facts, change, &record, &status, notes, now);
     }
+    shield::consider_rollback(facts, &record, &phase, &status, &mut assessment, notes, now)?;
     notes.memory.burst = assessment.change.as_ref().map(|change| change.burst(facts));
     let status = record_write::set_hold(&mut record, status, notes, now);
     if assessment.write.is_none() && record_write::is_due(facts, &record, &status, assessment.change.as_ref())

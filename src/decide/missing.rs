@@ -3,7 +3,11 @@
 use super::{Facts, Source, decision::Notes, hold::CANNOT_START};
 use crate::model::{Reason, SourceRef, Status, Time, join_truncated};
 
-pub fn status(facts: &Facts, notes: &mut Notes, now: Time) -> Option<Status> {
+const STAYS_ON_COPY: &str =
+    "so new pods start on a copy of the earlier values: create it, or make the reference optional";
+
+/// `is_contained` is whether the shield keeps new pods on the values from before.
+pub fn status(facts: &Facts, is_contained: bool, notes: &mut Notes, now: Time) -> Option<Status> {
     let blocking: Vec<_> = facts.sources.iter().filter(|(_, source)| source.blocks(source.latest)).collect();
     let since = blocking.iter().map(|(_, source)| source.latest.at).min()?;
     let what = join_truncated(blocking.iter().map(|(name, source)| describe(name, source)));
@@ -14,7 +18,8 @@ pub fn status(facts: &Facts, notes: &mut Notes, now: Time) -> Option<Status> {
         notes.requeue_by(debounce_ends);
         return Some(Status::new(Reason::Settling, what, Some(since)));
     }
-    Some(Status::new(Reason::SourceMissing, format!("{what}, {CANNOT_START}"), Some(since)))
+    let consequence = if is_contained { STAYS_ON_COPY } else { CANNOT_START };
+    Some(Status::new(Reason::SourceMissing, format!("{what}, {consequence}"), Some(since)))
 }
 
 fn describe(name: &SourceRef, source: &Source) -> String {

@@ -29,6 +29,7 @@ mod record_write;
 mod restart;
 mod rules;
 mod schedule;
+mod shield;
 mod stale_pods;
 mod surge;
 mod takeover;
@@ -45,7 +46,8 @@ pub use drain::{
     DrainedPod, PodMove, SurgeProgress, blocking_budget, failing_successor, inherent_obstacle, plan_pod_move,
 };
 pub use facts::{
-    AlertQuery, DrainFacts, Facts, Fetched, Need, OperatorFacts, PastPods, Reader, Readers, Snapshot, Source,
+    AlertQuery, DrainFacts, Facts, Fetched, LatestVersion, Need, OperatorFacts, PastPods, Reader, Readers,
+    Snapshot, Source,
 };
 pub use gates::approval;
 use lifecycle::Assessment;
@@ -57,6 +59,10 @@ pub use pod_by_pod::{Move, next_move};
 pub use rules::{Rate, Role, Rules};
 pub use schedule::{Activity, CanaryRun, GroupId, Reading, RolloutRequest, Scheduler, Stage, TriedKey};
 use schedule::{CanaryRank, ChangedSource, Condition, Failed, OldCopies, ScheduleDecision, Urgency, Wait};
+pub use shield::{
+    CopyState, CopyStates, DEPLOY_GRACE, PodValues, applies_to as is_shielded, can_shield, is_known_revision,
+    request_for as rollback_request, values_for,
+};
 pub use surge::Surge;
 pub use transition::Transition;
 

@@ -10,6 +10,7 @@ use super::{
     hold::Hold,
     order, phase,
     restart::Start,
+    shield,
     stale_pods::{self, OldPodsState},
 };
 use crate::{
@@ -59,18 +60,21 @@ pub fn old_pods(
     record: &Record,
     notes: &mut Notes,
 ) -> Result<Option<OldPods>, Need> {
+    // The successor of an old pod would be old too, so there is nothing to follow.
+    if shield::withholds(facts, record, change) {
+        return Ok(None);
+    }
     if let Some(counted) = change.counted_old_pods(record) {
         return Ok(Some(counted));
     }
-    let replaces_pods_one_by_one = match RestartMethod::of(facts.workload, facts.policy) {
+    let method = match RestartMethod::of(facts.workload, facts.policy) {
         None | Some(RestartMethod::Rerun) => return Ok(None),
-        Some(RestartMethod::Template) => false,
-        Some(RestartMethod::Evict | RestartMethod::EvictOnRequest | RestartMethod::RestartAt) => true,
+        Some(method) => method,
     };
     if let Some(expected) = stale_pods::expected_to_go(facts, change, notes)? {
         return Ok(Some(expected));
     }
-    if replaces_pods_one_by_one || facts.policy.strategy == Strategy::Notify {
+    if method.goes_pod_by_pod() || facts.policy.strategy == Strategy::Notify {
         return Ok(Some(stale_pods::to_be_replaced(facts, change)?));
     }
     Ok(None)
@@ -93,7 +97,7 @@ pub fn advance(gates: &Gates, notes: &mut Notes) -> Result<Pending, Need> {
         if method == RestartMethod::Rerun {
             return Ok(Pending::Landed(Evidence::NoLastingPods));
         }
-        if !stale_pods::any_started_on_reverted_values(facts, change)? {
+        if !stale_pods::any_started_on_reverted_values(facts, record, change)? && copies_agree(gates)? {
             return Ok(Pending::Landed(Evidence::NoPodStartedOnIt));
         }
     }
@@ -138,7 +142,7 @@ pub fn advance(gates: &Gates, notes: &mut Notes) -> Result<Pending, Need> {
             Pending::Queued { request, hold: Some(Hold::Scheduler(wait.clone())) }
         }
         Some(ScheduleDecision::Go(keys)) => {
-            Pending::Due { request, start: Start::new(gates, method, keys.clone())? }
+            Pending::Due { request, start: Start::new(gates, method, keys.clone(), notes)? }
         }
     })
 }
@@ -154,7 +158,10 @@ fn follow(gates: &Gates, old_pods: &OldPods, notes: &mut Notes) -> Result<Option
         notes.requeue_by(now + pause);
     }
     match state {
-        OldPodsState::Gone => return Ok(Some(Pending::Landed(Evidence::OldPodsGone))),
+        OldPodsState::Gone if copies_agree(gates)? => {
+            return Ok(Some(Pending::Landed(Evidence::OldPodsGone)));
+        }
+        OldPodsState::Gone => return Ok(None),
         OldPodsState::Retiring => return Ok(Some(Pending::CarriedByRollout)),
         // An approval says not to wait for the other rollout.
         OldPodsState::BeingReplaced if gates.is_approved() => return Ok(None),
@@ -174,6 +181,12 @@ fn follow(gates: &Gates, old_pods: &OldPods, notes: &mut Notes) -> Result<Option
         OldPodsCause::Manual | OldPodsCause::Replaced => None,
     };
     Ok(hold.filter(|hold| gates::applies(hold, gates.is_approved())).map(Pending::Held))
+}
+
+/// Whether every copy that a pod reads, or that a new pod would get, has the current values.
+fn copies_agree(gates: &Gates) -> Result<bool, Need> {
+    let Gates { facts, change, record, now, .. } = *gates;
+    Ok(!shield::withholds(facts, record, change) && !shield::has_pod_on_other_values(facts, record, now)?)
 }
 
 fn carrying_rollout(gates: &Gates, notes: &mut Notes) -> Pending {

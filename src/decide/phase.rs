@@ -123,7 +123,10 @@ fn of_rollout(
 
     let others_wait =
         facts.operator.scheduler.is_some_and(|scheduler| scheduler.is_anyone_waiting_for_a_slot());
-    let is_awaited = has_change || is_canary || restart.repair || others_wait || facts.is_followed();
+    // The sooner a failure is found, the sooner the shield brings the missing pods back.
+    let may_need_rollback = record.shield.is_some() && rollout.available < rollout.desired;
+    let is_awaited =
+        has_change || is_canary || restart.repair || others_wait || may_need_rollback || facts.is_followed();
     let stall = stall(facts, notes, now);
     let finding = latest_finding(facts, restart, is_awaited, stall.is_some(), notes, now)?;
     warn_of_dead_nodes(finding.as_ref(), notes);
@@ -329,7 +332,11 @@ pub fn newly_succeeded(phase: &Phase, record: &Record, notes: &mut Notes, now: T
 /// The sources that the last restart was for.
 pub fn restarted_sources(record: &Record) -> String {
     let sources = join_truncated(record.restart.iter().flat_map(|restart| restart.from.keys()));
-    if sources.is_empty() { "the last change".into() } else { sources }
+    if sources.is_empty() {
+        return "the last change".into();
+    }
+    let is_rollback = record.restart.as_ref().is_some_and(|restart| restart.is_rollback);
+    if is_rollback { format!("the rollback of {sources}") } else { sources }
 }
 
 impl Phase {

@@ -13,8 +13,9 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Plan {
-    /// Change the pod template, and let the workload's controller roll it out.
-    Template { checksum: String },
+    /// Change the pod template, and let the workload's controller roll it out. Only a rollback has no
+    /// checksum, where it returns to a template from before the first restart.
+    Template { checksum: Option<String> },
     /// Evict `pods` one by one, perhaps with an `extra` replica meanwhile.
     Evict { pods: PodSet, extra: Extra },
     /// Have Argo Rollouts evict every pod that was created before `at`. Those include `pods`.
@@ -39,7 +40,7 @@ impl Plan {
     /// pods to replace; the plans `Template` and `Rerun` do not use them.
     pub fn new(workload: &Workload, method: RestartMethod, token: &str, old_pods: PodSet, now: Time) -> Plan {
         match method {
-            RestartMethod::Template => Plan::Template { checksum: workload.new_checksum(token) },
+            RestartMethod::Template => Plan::Template { checksum: Some(workload.new_checksum(token)) },
             RestartMethod::Evict | RestartMethod::EvictOnRequest => {
                 Plan::Evict { pods: old_pods, extra: extra_replica(workload) }
             }
@@ -55,7 +56,7 @@ impl Plan {
     /// What the operator stores when it begins this plan.
     pub fn state(&self, workload: &Workload, now: Time) -> PlannedState {
         let (checksum, pods) = match self {
-            Plan::Template { checksum } => (Some(checksum.clone()), None),
+            Plan::Template { checksum } => (checksum.clone(), None),
             Plan::Evict { pods, .. } | Plan::RestartAt { pods, .. } => {
                 (workload.checksum.clone(), Some(pods.clone()))
             }

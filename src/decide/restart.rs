@@ -4,12 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     Facts, Memory, Need, Outcome, Plan, RestartAction, RestartProgress, Transition, bake, canary,
-    change::digest_of_drift, gates::Gates, health, order,
+    change::digest_of_drift, decision::Notes, gates::Gates, health, order, plan::PlannedState, shield,
 };
 use crate::{
     model::{Digest, PodSet, RestartMethod, Time},
     state::{
-        CanaryKeys, Record, SourceEntries,
+        CanaryKeys, Copies, Record, Revision, SourceEntries,
         record::{FirstObserved, OldPodsCause, Restart},
     },
 };
@@ -22,18 +22,38 @@ pub struct Start {
     canary_keys: CanaryKeys,
     /// See [`Restart::ailing_before`].
     ailing: u32,
+    /// The copies that the new pods get, if the workload is shielded.
+    copies: Option<Copies>,
+    /// The pods to replace, if the plan goes pod by pod.
+    old_pods: PodSet,
 }
 
 impl Start {
-    pub fn new(gates: &Gates, method: RestartMethod, canary_keys: CanaryKeys) -> Result<Start, Need> {
+    pub fn new(
+        gates: &Gates,
+        method: RestartMethod,
+        canary_keys: CanaryKeys,
+        notes: &mut Notes,
+    ) -> Result<Start, Need> {
         let is_canary = !canary_keys.is_empty() || canary::is_open(gates.record);
         let mut ailing = ailing_pods(gates, is_canary)?;
         if is_canary {
             // A canary whose every failure was excused would pass on any value.
             ailing = ailing.min(gates.facts.workload.rollout.desired.saturating_sub(1));
         }
-        Ok(Start { method, canary_keys, ailing })
+        let copies = shield::copies_for_restart(gates.facts, gates.record, notes, gates.now)?;
+        Ok(Start { method, canary_keys, ailing, copies, old_pods: pods_to_replace(gates, method)? })
     }
+}
+
+fn pods_to_replace(gates: &Gates, method: RestartMethod) -> Result<PodSet, Need> {
+    let Gates { facts, record, .. } = *gates;
+    // Under the shield, a pod that was created since the edit has the old values too.
+    if record.shield.is_some() && method.goes_pod_by_pod() {
+        return Ok(PodSet::of(facts.pods()?));
+    }
+    let old_pods = record.pending.as_ref().and_then(|pending| pending.old_pods.as_ref());
+    Ok(old_pods.map_or_else(|| PodSet::of([]), |old_pods| old_pods.pods.clone()))
 }
 
 fn ailing_pods(gates: &Gates, is_canary: bool) -> Result<u32, Need> {
@@ -64,16 +84,12 @@ pub fn begin(gates: &Gates, start: &Start, memory: &Memory) -> RestartAction {
     record.canary = canary::on_new_values(facts, before.canary.as_ref(), &start.canary_keys);
     record.unknown.forget_within("restart");
 
-    // A restart is identified by its time, which has to be later than the last, whatever the clock of
-    // the previous leader said.
-    let at = match &before.restart {
-        Some(previous) => now.max(previous.at + Duration::from_millis(1)),
-        None => now,
-    };
-    let old_pods = before.pending.as_ref().and_then(|pending| pending.old_pods.as_ref());
-    let pods = old_pods.map_or_else(|| PodSet::of([]), |old_pods| old_pods.pods.clone());
-    let planned = Plan::new(workload, start.method, &token(facts, &record), pods, at).state(workload, now);
-
+    let at = next_time(before, now);
+    let plan = Plan::new(workload, start.method, &token(facts, &record), start.old_pods.clone(), at);
+    let planned = plan.state(workload, now);
+    if let Some(copies) = &start.copies {
+        add_revision(facts, &mut record, &planned, copies.clone());
+    }
     let (from, first_edit) = values_of_old_pods(gates, memory.restart);
     // The new restart's bake has to stand in for one that it cuts short, or that has failed.
     if let Some(previous) = &before.restart
@@ -83,25 +99,16 @@ pub fn begin(gates: &Gates, start: &Start, memory: &Memory) -> RestartAction {
     }
     record.unbaked.retain(|source| !from.contains_key(source));
     let repair = gates.follows_failure();
+    let old_pods = before.pending.as_ref().and_then(|pending| pending.old_pods.as_ref());
     record.restart = Some(Arc::new(Restart {
-        at,
-        checksum: planned.checksum,
-        evicting: planned.pods.is_some(),
-        pods: planned.pods,
         change: digest_of_drift(facts, &from),
         first_edit,
         from,
         repeat: old_pods.is_some_and(|old_pods| old_pods.cause == OldPodsCause::Replaced),
-        repair,
-        unavailable_before: if repair { 0 } else { unavailable_pods(facts) },
-        earlier_restarts: restarts_that_still_count(facts, before, now),
-        failure: None,
-        pod_spec: Some(workload.pod_spec),
-        replicas: Some(workload.rollout.desired),
-        over: false,
         ailing_before: start.ailing,
-        rejected: false,
+        past_halt: shield::is_past_halt(gates),
         bake: bake::for_new_restart(facts, before, at),
+        ..without_change(facts, before, &planned, at, repair)
     }));
 
     let role = if record.canary.is_some() { ", as the canary" } else { "" };
@@ -109,8 +116,49 @@ pub fn begin(gates: &Gates, start: &Start, memory: &Memory) -> RestartAction {
     RestartAction { record, progress: planned.progress, transition }
 }
 
+/// A restart is identified by its time, which has to be later than the last, whatever the clock of the
+/// previous leader said.
+pub(super) fn next_time(before: &Record, now: Time) -> Time {
+    match &before.restart {
+        Some(previous) => now.max(previous.at + Duration::from_millis(1)),
+        None => now,
+    }
+}
+
+/// The fields that a restart for a change and a rollback have in common.
+pub(super) fn without_change(
+    facts: &Facts,
+    before: &Record,
+    planned: &PlannedState,
+    at: Time,
+    repair: bool,
+) -> Restart {
+    Restart {
+        at,
+        checksum: planned.checksum.clone(),
+        evicting: planned.pods.is_some(),
+        pods: planned.pods.clone(),
+        repair,
+        unavailable_before: if repair { 0 } else { unavailable_pods(facts) },
+        earlier_restarts: restarts_that_still_count(facts, before, at),
+        pod_spec: Some(facts.workload.pod_spec),
+        replicas: Some(facts.workload.rollout.desired),
+        ..Restart::default()
+    }
+}
+
+/// Has the pods of the restart get `copies`.
+pub(super) fn add_revision(facts: &Facts, record: &mut Record, planned: &PlannedState, copies: Copies) {
+    let Some(shield) = &mut record.shield else { return };
+    // Evictions replace the pods of every revision, such as an Argo Rollout's stable ones.
+    if planned.pods.is_some() {
+        shield.revisions.clear();
+    }
+    shield.push(Revision::new(facts.workload, planned.checksum.clone(), copies));
+}
+
 /// Unique to this restart. With the values alone, a return to earlier ones would revive an old ReplicaSet.
-fn token(facts: &Facts, record: &Record) -> String {
+pub(super) fn token(facts: &Facts, record: &Record) -> String {
     let values =
         Digest::sum(record.sources.iter().map(|(name, entry)| (name.to_string(), entry.values.sum())));
     Digest::of([values.to_string(), facts.workload.version.to_string()]).to_string()
@@ -126,6 +174,7 @@ fn values_of_old_pods(gates: &Gates, previous_progress: RestartProgress) -> (Sou
     if let Some(previous) = &record.restart
         && previous_progress.may_have_old_pods()
         && !previous.from.is_empty()
+        && !previous.is_rollback
     {
         values
             .extend(previous.from.clone().into_iter().filter(|(name, _)| record.sources.contains_key(name)));
@@ -147,7 +196,10 @@ fn restarts_that_still_count(facts: &Facts, record: &Record, now: Time) -> Vec<T
     let Some(previous) = &record.restart else { return Vec::new() };
     let limit = facts.rules.max_restarts;
     let mut times = previous.earlier_restarts.clone();
-    times.push(previous.at);
+    // Otherwise a bad edit would use up the limit twice as fast as it does without the shield.
+    if !previous.is_rollback {
+        times.push(previous.at);
+    }
     // A repair may restart twice as often as the limit says, and the new restart is one of those.
     let needed = (2 * limit.count).saturating_sub(1);
     times.drain(..times.len().saturating_sub(needed));

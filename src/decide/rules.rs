@@ -2,7 +2,7 @@
 
 use std::{str::FromStr, time::Duration};
 
-use crate::model::{MaintenanceWindows, Pattern, SourceRef, parse_duration};
+use crate::model::{MaintenanceWindows, Pattern, SourceKind, SourceRef, parse_duration};
 
 /// Who is deciding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +43,8 @@ pub struct Rules {
     pub shared_sources: Vec<Pattern>,
     /// Whether there is a Prometheus to look `freshen.dev/alerts` up in.
     pub has_prometheus: bool,
+    /// The kinds of source that are shielded. It is empty if the shield is off.
+    pub shield: Vec<SourceKind>,
 }
 
 impl Rules {
@@ -68,6 +70,7 @@ impl Rules {
             max_failures: 0,
             shared_sources: Vec::new(),
             has_prometheus: false,
+            shield: Vec::new(),
         }
     }
 }

@@ -9,16 +9,23 @@ use std::time::Duration;
 use super::{Change, Drift, Facts, Need, ObservedRollout, StartedBy, change::KUBELET_LAG, decision::Notes};
 use crate::{
     model::{Pod, PodSet, ResourceVersion, kinds::KindClass},
-    state::record::{OldPods, OldPodsCause},
+    state::{
+        Record,
+        record::{OldPods, OldPodsCause},
+    },
 };
 
 /// One `kubectl apply` may write the workload first, and its source up to this much later.
 const SAME_COMMAND: Duration = Duration::from_secs(5);
 
 /// For a change that was made and reverted: whether any pod may have started in between.
-pub fn any_started_on_reverted_values(facts: &Facts, change: &Change) -> Result<bool, Need> {
+pub fn any_started_on_reverted_values(facts: &Facts, record: &Record, change: &Change) -> Result<bool, Need> {
     for pod in facts.pods()? {
         for drift in &change.drifts {
+            // What a pod has of a copy does not depend on when it started. The shield judges that.
+            if record.shield.is_some() && pod.copies.contains_key(&drift.source) {
+                continue;
+            }
             // A pod without a node has read nothing yet.
             let started_after = pod.node.is_none() || pod.created > drift.last.at + KUBELET_LAG;
             if !started_after && !started_before(facts, pod, drift)? {

@@ -132,6 +132,10 @@ pub fn next_action(
         if status.state().is_stopped()
             || matches!(status.reason, Reason::Canary | Reason::After | Reason::Wave)
         {
+            // The new pods keep the old values. The workload's request is its change's, so this takes no slot.
+            if assessment.is_contained && status.state() != State::Failed {
+                return Some(Action::Surge(surge(pods, drain, now)));
+            }
             warn_cannot_surge(pods, &status.message, notes);
             return None;
         }
@@ -141,9 +145,8 @@ pub fn next_action(
         }
     }
 
-    let uids: Box<[String]> = pods.iter().map(|pod| pod.uid.clone()).collect();
     let request = assessment.request.insert(RolloutRequest {
-        change: Digest::of(&uids),
+        change: Digest::of(pods.iter().map(|pod| &pod.uid)),
         since: drain.since,
         keys_to_prove: CanaryKeys::default(),
         sources: Vec::new(),
@@ -152,13 +155,17 @@ pub fn next_action(
     });
     match facts.operator.scheduler?.answer(&facts.workload.id, request)? {
         ScheduleDecision::Wait(_) => None,
-        ScheduleDecision::Go(_) => {
-            let own_nodes = nodes_of(pods);
-            let other_nodes = drain.nodes.keys().filter(|node| !own_nodes.contains(node));
-            let moved_from = MovedFrom::new(now, own_nodes.iter().copied().chain(other_nodes));
-            let note = format!("surged to move pod {} off {}", names_of(pods), join_truncated(&own_nodes));
-            Some(Action::Surge(Surge { moved_from, note, pods: uids }))
-        }
+        ScheduleDecision::Go(_) => Some(Action::Surge(surge(pods, drain, now))),
+    }
+}
+
+fn surge(pods: &[&Pod], drain: DrainFacts, now: Time) -> Surge {
+    let own_nodes = nodes_of(pods);
+    let other_nodes = drain.nodes.keys().filter(|node| !own_nodes.contains(node));
+    Surge {
+        moved_from: MovedFrom::new(now, own_nodes.iter().copied().chain(other_nodes)),
+        note: format!("surged to move pod {} off {}", names_of(pods), join_truncated(&own_nodes)),
+        pods: pods.iter().map(|pod| pod.uid.clone()).collect(),
     }
 }
 

@@ -20,6 +20,8 @@ pub enum Transition {
         sources: String,
         took: Duration,
     },
+    /// The patch that begins a return to the last good values was applied.
+    RollbackBegun(String),
     /// A dry run has decided on a restart.
     WouldRestart {
         cause: String,
@@ -37,7 +39,7 @@ impl Transition {
     /// The `reason` of its Event.
     pub fn reason(&self) -> String {
         match self {
-            Transition::Restarted { .. } => "Restarted".into(),
+            Transition::Restarted { .. } | Transition::RollbackBegun(_) => "Restarted".into(),
             Transition::RestartSucceeded { .. } => "RestartSucceeded".into(),
             Transition::WouldRestart { .. } => "WouldRestart".into(),
             Transition::Stopped(status) => status.reason.to_string(),
@@ -51,7 +53,9 @@ impl Transition {
     /// The `note` of its Event.
     pub fn note(&self) -> String {
         match self {
-            Transition::Restarted { cause, .. } => format!("restarted for {cause}"),
+            Transition::Restarted { cause, .. } | Transition::RollbackBegun(cause) => {
+                format!("restarted for {cause}")
+            }
             Transition::RestartSucceeded { sources, took } => {
                 format!("the restart for {sources} succeeded after {}s", took.as_secs())
             }
@@ -72,6 +76,7 @@ impl Transition {
         match self {
             Transition::Restarted { .. }
             | Transition::RestartSucceeded { .. }
+            | Transition::RollbackBegun(_)
             | Transition::WouldRestart { .. }
             | Transition::PodDeleted(_)
             | Transition::Surged(_)

@@ -37,12 +37,15 @@ impl Patch {
             Write::Record(record) => (Some(stamped(record)), None),
             Write::Restart(record, progress) => (Some(stamped(record)), progress),
         };
-        let restarting = matches!(write, Write::Restart(..));
-        let checksum = record
-            .as_deref()
-            .and_then(Record::checksum)
-            .filter(|sum| restarting && Some(*sum) != workload.checksum.as_deref());
-        let mut body = checksum.map_or_else(|| json!({}), |checksum| workload.checksum_patch(checksum));
+        let mut body = json!({});
+        if let Write::Restart(record, _) = write
+            && record.checksum() != workload.checksum.as_deref()
+        {
+            body = match record.checksum() {
+                Some(checksum) => workload.checksum_patch(checksum),
+                None => workload.checksum_removal_patch(),
+            };
+        }
         body["metadata"] = json!({
             "resourceVersion": workload.version.to_string(),
             "annotations": {annotation::RECORD: record.as_deref().map(Record::encode)},
@@ -50,6 +53,9 @@ impl Patch {
         let annotations = &mut body["metadata"]["annotations"];
         if workload.approved.is_some() && !matches!(write, Write::Record(_)) {
             annotations[annotation::APPROVED] = Value::Null;
+        }
+        if workload.rollback.is_some() && !matches!(write, Write::Record(_)) {
+            annotations[annotation::ROLLBACK] = Value::Null;
         }
         if let Some(progress) = progress {
             annotations[annotation::PROGRESS] = progress.encode().into();

@@ -10,7 +10,7 @@ use crate::{
         Activity, CanaryRun, GroupId, Outcome, Reading, RestartProgress, Rules, Stage, TriedKey, canary_rank,
         named_keys,
     },
-    model::{Data, Reason, SourceRef, WorkloadId},
+    model::{Data, KeyFilter, Reason, SourceRef, WorkloadId},
     state::{CanaryKeys, CanaryStage, CanaryState, Record, Stored, record::OldPodsCause},
 };
 
@@ -32,12 +32,10 @@ impl Index {
         for tracked in &entry.sources {
             let name = &tracked.name;
             let Some(cache) = self.caches.get(&name.resolve(&id.namespace)) else { continue };
-            if !tracked.keys.is_read() {
-                continue;
-            }
+            let Some(filter) = tracked.keys.filter() else { continue };
             let is_shared = rules.is_shared(name);
             let data = cache.history.last().and_then(|latest| latest.data.as_ref());
-            let stage = stage(entry, name, cache, has_order || is_shared);
+            let stage = stage(entry, name, filter, cache, has_order || is_shared);
             let canary = canary_run(entry, name, data);
             if stage == Stage::Done && canary.is_none() && !is_shared {
                 continue;
@@ -61,10 +59,17 @@ impl Index {
 }
 
 /// Without `may_be_followed`, only a failure matters to the other readers.
-fn stage(entry: &WorkloadEntry, name: &SourceRef, cache: &SourceCache, may_be_followed: bool) -> Stage {
+fn stage(
+    entry: &WorkloadEntry,
+    name: &SourceRef,
+    filter: &KeyFilter,
+    cache: &SourceCache,
+    may_be_followed: bool,
+) -> Stage {
     let memory = &entry.memory;
     let Some(record) = memory.record.as_deref() else { return Stage::Done };
-    let restart = record.restart.as_deref();
+    // A rollback takes no change, so how it is going says nothing about the present values.
+    let restart = record.restart.as_deref().filter(|restart| !restart.is_rollback);
     let old_values = restart.and_then(|restart| restart.from.get(name));
     let is_taking = old_values.is_some() || record.unbaked.contains(name);
     let is_repairing = restart.is_some_and(|restart| restart.repair && !restart.was_failing_before());
@@ -77,7 +82,9 @@ fn stage(entry: &WorkloadEntry, name: &SourceRef, cache: &SourceCache, may_be_fo
         let is_retrying = memory.outcome == Outcome::UnderWay || has_change(record, name, cache);
         return Stage::Failed { keys: named_keys(keys), is_retrying };
     }
-    if was_rejected(record, name) {
+    let was_rolled_back =
+        record.rolled_back.as_ref().is_some_and(|back| back.failed && back.rejects(name, data, filter));
+    if was_rolled_back || was_rejected(record, name) {
         let keys = record.sources.get(name).map(|old| old.values.changed_keys(data)).unwrap_or_default();
         return Stage::Failed { keys: named_keys(keys), is_retrying: false };
     }

@@ -32,6 +32,7 @@ impl Index {
             fetched,
             operator,
             readers: self,
+            copies: &self.copies,
             sources: BTreeMap::new(),
             ignored: Vec::new(),
             unreadable: Vec::new(),
@@ -90,7 +91,8 @@ impl Index {
             if reference.is_optional() || is_read || !policy.scope.covers(name.kind) {
                 continue;
             }
-            if self.catalog.get(&name.resolve(&facts.workload.id.namespace)).is_none() {
+            let id = name.resolve(&facts.workload.id.namespace);
+            if self.catalog.get(&id).is_none() && !self.copies.contains(&id) {
                 missing.push(name.clone());
             }
         }

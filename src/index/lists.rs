@@ -28,13 +28,14 @@ impl Index {
     }
 
     pub fn begin_source_list(&mut self, kind: SourceKind, within: Within) {
+        self.copies.begin_list(kind, within);
         for (_, _, listing) in self.catalog.within(kind, within) {
             listing.unlisted = true;
         }
     }
 
     pub fn end_source_list(&mut self, kind: SourceKind, within: Within, now: Time) {
-        let mut gone = Vec::new();
+        let mut gone = self.copies.unlisted(kind, within);
         for (namespace, name, listing) in self.catalog.within(kind, within) {
             if listing.unlisted {
                 gone.push(SourceId { kind, namespace: namespace.into(), name: name.into() });

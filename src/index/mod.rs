@@ -11,11 +11,13 @@
 
 mod activity;
 mod catalog;
+mod copies;
 mod csi;
 mod drains;
 mod facts;
 mod lists;
 mod orders;
+mod owners;
 mod reads;
 mod sharing;
 mod source_cache;
@@ -31,6 +33,8 @@ use std::{
 };
 
 use catalog::Catalog;
+use copies::CopyCatalog;
+pub use copies::ListedCopy;
 use csi::CsiVersions;
 pub use csi::Mount;
 use drains::Drains;
@@ -60,6 +64,7 @@ pub struct Index {
     scope: Option<Scope>,
     namespaces: BTreeMap<String, Namespace>,
     catalog: Catalog,
+    copies: CopyCatalog,
     caches: BTreeMap<SourceId, Box<SourceCache>>,
     /// By namespace.
     workloads: BTreeMap<String, BTreeMap<WorkloadId, Box<WorkloadEntry>>>,

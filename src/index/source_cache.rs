@@ -37,7 +37,7 @@ pub struct SourceCache {
     /// The settings from before the source was deleted, so that an ignored source stays ignored.
     pub last_settings: SourceSettings,
     /// The UIDs that a Secret of this name has had, the latest first.
-    uids: Vec<String>,
+    pub uids: Vec<String>,
     /// `None` while every announced version has been read, as is so for most sources most of the time.
     backlog: Option<Box<Backlog>>,
 }
@@ -233,6 +233,7 @@ fn has_same_data(one: &Snapshot, other: &Snapshot) -> bool {
     match (&one.data, &other.data) {
         (Some(one), Some(other)) => {
             one.digests == other.digests
+                && one.copy_id == other.copy_id
                 && one.immutable == other.immutable
                 && one.tentative == other.tentative
         }

@@ -49,6 +49,13 @@ impl Read {
         Read { source: source.clone(), at: None, uids: Vec::new(), serial: 0 }
     }
 
+    /// Reduces a copy as if it were the source, so that the two can be compared.
+    pub fn reduce_copy(&self, copy: Option<SourceBody>) -> Result<Option<Data>, Error> {
+        let Some(mut body) = copy else { return Ok(None) };
+        body.metadata.uid = self.uids.first().cloned().unwrap_or_default();
+        Ok(self.reduce(body.metadata.version, Some(body))?.data)
+    }
+
     /// Reduces the API server's answer to digests and verdicts. `body` is `None` if the source did not exist.
     pub fn reduce(&self, as_of: ResourceVersion, body: Option<SourceBody>) -> Result<SourceRead, Error> {
         let Some(body) = body else {

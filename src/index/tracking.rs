@@ -45,7 +45,16 @@ impl TrackedKeys {
     }
 
     pub fn is_read(&self) -> bool {
-        matches!(self, TrackedKeys::Filter(_) | TrackedKeys::WithSidecars(_))
+        self.filter().is_some()
+    }
+
+    /// The keys that count, if the source is read.
+    pub fn filter(&self) -> Option<&KeyFilter> {
+        match self {
+            TrackedKeys::Filter(filter) => Some(filter),
+            TrackedKeys::WithSidecars(filters) => Some(&filters.with_sidecars),
+            TrackedKeys::Ignored | TrackedKeys::OutOfScope | TrackedKeys::OverLimit => None,
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Index, Mount, Namespace, SeenVia, catalog::Listing};
-use crate::model::{Metadata, Node, ResourceVersion, SourceId, SourceKind, Time, dialect};
+use crate::model::{CopyRef, Metadata, Node, ResourceVersion, SourceId, SourceKind, Time, dialect};
 
 impl Index {
     pub fn put_namespace(&mut self, metadata: Metadata) {
@@ -39,9 +39,15 @@ impl Index {
     }
 
     pub fn put_source(&mut self, kind: SourceKind, metadata: Metadata, seen_via: SeenVia, now: Time) {
+        if let Some(copy) = CopyRef::of_object(kind, &metadata) {
+            self.copies.put(copy, metadata);
+            return;
+        }
         let (settings, problems) = dialect::source_settings(&metadata.annotations);
         let version = metadata.version;
         let id = SourceId { kind, namespace: metadata.namespace.into(), name: metadata.name.into() };
+        // Someone may have taken the label off a copy, and so made it an object of their own.
+        self.remove_copy(&id, Some(version));
         if kind == SourceKind::ProviderClass {
             self.csi.put_class(&id, metadata.uid);
         }
@@ -64,6 +70,7 @@ impl Index {
 
     /// `version` is that of the deletion, if a watch showed it.
     pub fn remove_source(&mut self, id: &SourceId, version: Option<ResourceVersion>, now: Time) {
+        self.remove_copy(id, version);
         self.csi.remove_class(id);
         if let Some(removed) = self.catalog.remove(id)
             && let Some(cache) = self.caches.get_mut(id)

@@ -12,6 +12,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use sha2::{Digest as _, Sha256};
 
 use super::{
@@ -148,6 +149,7 @@ impl Eq for SharedDigests {}
 pub struct SourceBody {
     pub metadata: Metadata,
     immutable: Option<bool>,
+    r#type: Option<String>,
     #[serde(deserialize_with = "or_default")]
     data: BTreeMap<String, Option<String>>,
     #[serde(deserialize_with = "or_default")]
@@ -172,8 +174,9 @@ impl SourceBody {
 
         let values = self.plain_values(kind)?;
         let mut data = Data {
-            immutable: self.immutable == Some(true),
+            immutable: self.is_immutable(),
             fingerprint: FINGERPRINT_KEY.hash_one(&values),
+            copy_id: self.copy_id(),
             ..Data::default()
         };
         if kind != SourceKind::Secret {
@@ -190,6 +193,47 @@ impl SourceBody {
     /// With `hmac_key`, the digests cannot be used to test guesses of a value.
     pub fn digests(&self, kind: SourceKind, hmac_key: Option<&[u8]>) -> Result<Digests, NotBase64> {
         Ok(digest_each(&self.plain_values(kind)?, hmac_key))
+    }
+
+    pub fn is_immutable(&self) -> bool {
+        self.immutable == Some(true)
+    }
+
+    pub fn secret_type(&self) -> Option<&str> {
+        self.r#type.as_deref()
+    }
+
+    pub fn copy_id(&self) -> Digest {
+        self.salted_hash(&self.copy_salt())
+    }
+
+    /// The salt keeps a copy's name from being used to test guesses. A copy holds it, and not the UID.
+    pub(super) fn copy_salt(&self) -> String {
+        Digest::keyed(self.metadata.uid.as_bytes(), ["copy"]).to_string()
+    }
+
+    pub(super) fn salted_hash(&self, salt: &str) -> Digest {
+        let mut parts = Vec::new();
+        for (field, values) in [("data", &self.data), ("binaryData", &self.binary_data)] {
+            for (key, value) in values {
+                parts.extend([field, key, value.as_deref().unwrap_or_default()]);
+            }
+        }
+        Digest::keyed(salt.as_bytes(), parts)
+    }
+
+    /// The source's kind, type and data, without any metadata.
+    pub fn manifest(&self, kind: SourceKind) -> Value {
+        let mut manifest = json!({"apiVersion": "v1", "kind": kind.kind()});
+        for (field, values) in [("data", &self.data), ("binaryData", &self.binary_data)] {
+            if !values.is_empty() {
+                manifest[field] = json!(values);
+            }
+        }
+        if let Some(secret_type) = self.secret_type() {
+            manifest["type"] = secret_type.into();
+        }
+        manifest
     }
 
     pub fn plain_values(&self, kind: SourceKind) -> Result<PlainValues<'_>, NotBase64> {
@@ -229,6 +273,8 @@ pub struct Data {
     /// A hash of all keys and values, which is the same for copies of a Secret in different namespaces.
     /// Its key is random for each process, so it must never be stored or shown.
     pub fingerprint: u64,
+    /// The ID of the copy that the shield makes of these values.
+    pub copy_id: Digest,
     /// What the checks of the values found. The index fills it in, since the parsers are in a higher layer.
     pub verdicts: Verdicts,
     pub immutable: bool,
@@ -278,11 +324,12 @@ mod tests {
 
     #[test]
     fn every_way_to_write_a_value_gives_one_digest() {
-        let text = reduce(SourceKind::ConfigMap, json!({"data": {"a": "value"}}), &[]);
-        assert_eq!(text, reduce(SourceKind::ConfigMap, json!({"binaryData": {"a": "dmFs\ndWU=\n"}}), &[]));
+        let digests = |kind, object| reduce(kind, object, &[]).digests;
+        let text = digests(SourceKind::ConfigMap, json!({"data": {"a": "value"}}));
+        assert_eq!(text, digests(SourceKind::ConfigMap, json!({"binaryData": {"a": "dmFs\ndWU=\n"}})));
         let both = json!({"data": {"a": "b2xk"}, "stringData": {"a": "value"}});
         let encoded = json!({"data": {"a": "dmFsdWU="}, "stringData": null});
-        assert_eq!(reduce(SourceKind::Secret, both, &[]), reduce(SourceKind::Secret, encoded, &[]));
+        assert_eq!(digests(SourceKind::Secret, both), digests(SourceKind::Secret, encoded));
     }
 
     #[test]

@@ -17,6 +17,13 @@ pub enum RestartMethod {
 }
 
 impl RestartMethod {
+    pub fn goes_pod_by_pod(self) -> bool {
+        match self {
+            RestartMethod::Evict | RestartMethod::EvictOnRequest | RestartMethod::RestartAt => true,
+            RestartMethod::Template | RestartMethod::Rerun => false,
+        }
+    }
+
     /// None for what is left alone: a Pod, and a Job or CronJob that has not asked to be run again.
     pub fn of(workload: &WorkloadObject, policy: &Policy) -> Option<RestartMethod> {
         // A strategy that is inherited from the Namespace is not enough for the riskier methods.

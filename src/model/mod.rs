@@ -1,5 +1,6 @@
 //! Kubernetes objects, reduced to what freshen decides on. Nothing here does I/O or reads a clock.
 
+pub mod copy;
 pub mod dialect;
 mod digest;
 mod drain;
@@ -22,6 +23,7 @@ pub mod verdict;
 mod window;
 mod workload;
 
+pub use copy::{CopyIds, CopyRef};
 pub use digest::{Data, Digest, Digests, PlainValues, SharedDigests, SourceBody};
 pub use drain::{DrainConstraints, MovedFrom, Node, Pdb, Placement, Taints};
 pub use kinds::{Kind, Kinds};
@@ -53,6 +55,10 @@ pub mod annotation {
     pub const PROGRESS: &str = "freshen.dev/progress";
     /// In the pod template: changing it moves the pods off a node that is being drained.
     pub const MOVED_FROM: &str = "freshen.dev/moved-from";
+    /// In the workload's metadata: asks for one return to the last good values.
+    pub const ROLLBACK: &str = "freshen.dev/rollback";
+    /// In a pod's metadata: the copies that the shield has pointed it at.
+    pub const COPIES: &str = "freshen.dev/copies";
     /// In the pod template, by the post-renderer.
     pub const RENDERED_CHECKSUM: &str = "freshen.dev/rendered-checksum";
 }

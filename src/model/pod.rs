@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Digest, MovedFrom, Object, References, ResourceVersion, Time, dialect,
+    CopyIds, Digest, MovedFrom, Object, References, ResourceVersion, Time, annotation, copy, dialect,
     object::{items, text},
     pod_health::PodHealth,
     rollout::revision_digest,
@@ -48,7 +48,10 @@ pub struct Pod {
     pub containers: usize,
     /// The time of the latest start of each container that has started.
     pub starts: Vec<Time>,
+    /// These name the sources, even where the pod reads copies of them.
     pub references: References,
+    /// The copies that the shield has pointed the pod at.
+    pub copies: CopyIds,
     /// False until a kubelet has reported on the pod, and again once the node controller has marked
     /// the pod as not Ready because its node stopped answering.
     pub kubelet_answers: bool,
@@ -66,6 +69,7 @@ impl Pod {
         let created = metadata.creation_timestamp.unwrap_or_default();
         let scheduled = true_since(object.condition("PodScheduled"));
         let ready_since = true_since(object.condition("Ready"));
+        let (references, copies) = references_and_copies(object);
         Pod {
             name: metadata.name.clone(),
             uid: metadata.uid.clone(),
@@ -86,7 +90,8 @@ impl Pod {
             moved_from: marks::read_moved_from(&metadata.annotations, &metadata.labels),
             containers: items(&spec["initContainers"]).len() + items(&spec["containers"]).len(),
             starts: container_statuses().filter_map(last_start).collect(),
-            references: References::of(spec),
+            references,
+            copies,
             kubelet_answers: kubelet_answers(object),
             health: PodHealth::of(object, scheduled.unwrap_or_default().max(created), ready_since),
         }
@@ -98,9 +103,14 @@ impl Pod {
         suffix.parse().ok()
     }
 
-    /// The revision that Argo Rollouts, Knative or OpenKruise has labelled the pod with.
-    pub(super) fn revision(&self) -> Option<Digest> {
-        let labels = [ARGO_REVISION_LABEL, "serving.knative.dev/revision", "controller-revision-hash"];
+    /// The revision that its controller has labelled the pod with. Knative's pods have a Deployment's label too.
+    pub fn revision(&self) -> Option<Digest> {
+        let labels = [
+            ARGO_REVISION_LABEL,
+            "serving.knative.dev/revision",
+            "controller-revision-hash",
+            "pod-template-hash",
+        ];
         revision_digest(labels.iter().find_map(|label| self.labels.get(*label))?)
     }
 
@@ -148,6 +158,15 @@ impl Pod {
     pub fn has_started(&self) -> bool {
         !self.starts.is_empty()
     }
+}
+
+fn references_and_copies(pod: &Object) -> (References, CopyIds) {
+    let Some(claimed) = pod.metadata.annotations.get(annotation::COPIES) else {
+        return (References::of(&pod.spec), CopyIds::new());
+    };
+    let mut spec = pod.spec.clone();
+    let copies = copy::restore_names(&mut spec, claimed);
+    (References::of(&spec), copies)
 }
 
 /// When a condition last became true. None if it is not true.

@@ -123,6 +123,8 @@ pub struct Policy {
     pub bake: Option<Duration>,
     /// The names of the Prometheus alerts that fail a bake, with `*` for any run of characters.
     pub alerts: Vec<String>,
+    /// `freshen.dev/shield` is false, so its pods read the sources themselves.
+    pub without_shield: bool,
     pub problems: Vec<Problem>,
     pub scope: Scope,
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
-use super::escape_controls;
+use super::{Data, Digest, escape_controls};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -186,6 +186,14 @@ impl KeyFilter {
             (KeyFilter::Only(keys), filter) | (filter, KeyFilter::Only(keys)) => {
                 KeyFilter::Only(keys.iter().filter(|key| filter.covers(key)).cloned().collect())
             }
+        }
+    }
+
+    /// Whether the keys of `data` that pass the filter have this sum. `None` is a source that does not exist.
+    pub fn gives_sum(&self, data: Option<&Data>, sum: Digest) -> bool {
+        match data {
+            Some(data) => data.under_each_uid().any(|digests| digests.sum(self) == sum),
+            None => sum == Digest::sum::<&str>([]),
         }
     }
 

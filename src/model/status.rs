@@ -58,6 +58,8 @@ pub enum Reason {
     RestartLimit,
     /// A new value does not parse, or is a certificate that cannot work.
     Invalid,
+    /// The shield has taken the change back.
+    RolledBack,
     Restarting,
     /// The pods are replaced, and have yet to stay healthy for the bake time.
     Baking,
@@ -106,7 +108,9 @@ impl Reason {
         use Reason::*;
         match self {
             Canary | ConcurrencyLimit | Halted | CanaryRetry | Notify | Window | BadWindow | RestartLimit
-            | After | Wave | Invalid | Undone | OnDelete | Deploying | RolloutFailed | Other => true,
+            | After | Wave | Invalid | RolledBack | Undone | OnDelete | Deploying | RolloutFailed | Other => {
+                true
+            }
             UpToDate | Unrecorded | Settling | Queued | Finishing | Paused | Restarting | Baking
             | SourceMissing | SourceUnreadable | RolloutPaused | Partitioned | Pinned | Blocked
             | BadRecord | TooManySources | WriteFailed | RecordDropped => false,
@@ -125,7 +129,7 @@ impl Reason {
             SourceUnreadable | RecordDropped => State::Unknown,
             Halted | CanaryRetry | Paused | Notify | Window | BadWindow | RestartLimit | SourceMissing
             | Undone | RolloutPaused | Partitioned | Pinned | Blocked | OnDelete | BadRecord
-            | TooManySources | WriteFailed | Invalid | Other => State::Held,
+            | TooManySources | WriteFailed | Invalid | RolledBack | Other => State::Held,
         }
     }
 }
@@ -169,6 +173,7 @@ pub struct Warning {
 pub enum WarningReason {
     BadAnnotation,
     BadRecord,
+    CannotRollBack,
     CannotSurge,
     CertificateExpiring,
     DeadNode,
@@ -177,6 +182,7 @@ pub enum WarningReason {
     NotRerun,
     RecordDropped,
     SettingsChanged,
+    Unshielded,
     WriteFailed,
 }
 

@@ -66,12 +66,15 @@ pub struct WorkloadObject {
     pub template_annotations: Annotations,
     /// Hash of the whole pod template, including the checksum.
     pub template: Digest,
+    /// Hash of the pod template without the marks that the operator writes.
+    pub unmarked_template: Digest,
     /// Hash of the template's `spec`, which freshen never changes.
     pub pod_spec: Digest,
     /// The checksum in the pod template, whether it is an annotation or a label.
     pub checksum: Option<String>,
     mark_location: MarkLocation,
     pub approved: Option<String>,
+    pub rollback: Option<Digest>,
     pub references: References,
     pub pods: PodSelector,
     pub generation: i64,
@@ -99,6 +102,7 @@ impl WorkloadObject {
         annotations.remove(annotation::PROGRESS);
         let release = annotations.remove(helm::RELEASE_NAME);
         let approved = annotations.remove(annotation::APPROVED);
+        let rollback = annotations.remove(annotation::ROLLBACK).and_then(|text| text.try_into().ok());
 
         let template = kind.template(&object.spec);
         let template_labels = text_map(&template["metadata"]["labels"], marks::is_mark);
@@ -121,6 +125,7 @@ impl WorkloadObject {
             annotations,
             template_annotations,
             template: Digest::of([template["metadata"].to_string(), pod_spec.to_string()]),
+            unmarked_template: marks::hash_without_marks(template, pod_spec),
             pod_spec,
             checksum,
             mark_location: MarkLocation::new(
@@ -129,6 +134,7 @@ impl WorkloadObject {
                 metadata.applies_empty_pod_annotations,
             ),
             approved,
+            rollback,
             references: References::of(kind.pod_spec(&object.spec)),
             pods: PodSelector::new(kind, object),
             generation: metadata.generation.unwrap_or_default(),

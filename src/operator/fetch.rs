@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tokio::{sync::Mutex, time::Instant};
 
-use super::Context;
+use super::{Context, shield};
 use crate::{
     cluster::Error,
-    decide::{AlertQuery, Fetched, Need, PastPods},
+    decide::{AlertQuery, Fetched, LatestVersion, Need, PastPods},
     index::SeenVia,
     model::Kind,
     state::Workload,
@@ -37,6 +37,25 @@ pub async fn satisfy(
             fetched.drain_constraints = Some(cluster.drain_constraints(&id.namespace).await?)
         }
         Need::Alerts(query) => fetched.alerts = Some(new_alerts(context, workload, query).await),
+        Need::Copies(copies) => {
+            for copy in copies {
+                shield::copies::check_or_make(context, &id.namespace, &copy).await;
+            }
+        }
+        Need::CopyValues(copies) => {
+            for copy in copies {
+                let body = cluster.copy(&id.namespace, &copy).await?;
+                let read = context.state().index.read_as(&copy.source.resolve(&id.namespace));
+                fetched.copy_values.insert(copy, read.reduce_copy(body)?);
+            }
+        }
+        Need::LatestVersions(names) => {
+            for name in names {
+                let (as_of, own) = cluster.source_version(&name.resolve(&id.namespace)).await?;
+                let latest = LatestVersion { version: own.unwrap_or(as_of), exists: own.is_some() };
+                fetched.latest_versions.insert(name, latest);
+            }
+        }
         Need::CopiedRecord => {
             let record = cluster.copied_record(workload).await?;
             context.update(|state| {

@@ -22,6 +22,7 @@ mod reconcile;
 mod reconcile_state;
 mod retry;
 mod server;
+mod shield;
 mod sinks;
 mod state;
 #[cfg(test)]
@@ -32,6 +33,8 @@ use std::{io, net::SocketAddr, pin::pin, rc::Rc, time::Duration};
 
 use context::Context;
 use leader::Election;
+pub use shield::{CertificateSource, WebhookOptions};
+use shield::{HttpsServer, Reviews};
 pub use sinks::notify::{Format, Webhook};
 use sinks::{metrics::Metrics, publisher::Publisher};
 use state::{Mode, State};
@@ -61,12 +64,16 @@ pub struct Options {
     pub listen: SocketAddr,
     pub webhook: Option<Webhook>,
     pub prometheus: Option<Prometheus>,
+    /// The shield's webhook, if the shield is on.
+    pub pod_webhook: Option<WebhookOptions>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot listen on {0}: {1}; choose another address with --listen")]
     Listen(SocketAddr, io::Error),
+    #[error("cannot listen on {0}: {1}; choose another address with --webhook-listen")]
+    WebhookListen(SocketAddr, io::Error),
     #[error("cannot handle signals: {0}")]
     Signals(io::Error),
 }
@@ -77,6 +84,11 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<(), Error> {
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::Signals)?;
     let listener =
         TcpListener::bind(options.listen).await.map_err(|error| Error::Listen(options.listen, error))?;
+    let mut reviews = None;
+    if let Some(webhook) = &options.pod_webhook {
+        let bound = HttpsServer::bind(webhook).await;
+        reviews = Some(bound.map_err(|error| Error::WebhookListen(webhook.listen, error))?);
+    }
     options.log_start();
     let shutdown = async {
         tokio::select! {
@@ -84,7 +96,7 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<(), Error> {
             _ = interrupt.recv() => {}
         }
     };
-    run_until(cluster, options, Some(listener), shutdown).await;
+    run_until(cluster, options, Some(listener), reviews, shutdown).await;
     Ok(())
 }
 
@@ -93,6 +105,7 @@ async fn run_until(
     cluster: Cluster,
     options: Options,
     listener: Option<TcpListener>,
+    reviews: Option<Reviews>,
     shutdown: impl Future<Output = ()>,
 ) {
     let instance = std::env::var("HOSTNAME").unwrap_or_else(|_| "freshen".into());
@@ -105,7 +118,8 @@ async fn run_until(
         let mode = if election.is_some() { Mode::Follower } else { Mode::Leader };
         (mode, Publisher::new(Rc::clone(&metrics), cluster.clone(), instance, options.webhook))
     };
-    let state = State::new(options.scope, options.watch_scope, &options.rules, mode);
+    let mut state = State::new(options.scope, options.watch_scope, &options.rules, mode);
+    state.awaits_certificate = options.pod_webhook.is_some();
     let context = Context::new(
         cluster,
         options.prometheus,
@@ -126,6 +140,7 @@ async fn run_until(
             () = server::serve(&context, listener) => {}
             () = watches::run(&context) => {}
             () = readers::run(&context) => {}
+            () = shield::run(&context, reviews) => {}
             () = &mut controller => {}
         }
         tracing::info!("stopping");
@@ -152,6 +167,10 @@ impl Options {
                 "working in {} only, with no cluster-wide right; {off}",
                 Vec::from_iter(names.clone()).join(", ")
             );
+        }
+        if let Some(webhook) = &self.pod_webhook {
+            let kinds: Vec<_> = self.rules.shield.iter().map(|kind| kind.plural()).collect();
+            tracing::info!(listen = %webhook.listen, "shielding {}", kinds.join(" and "));
         }
         if let Some(only) = self.scope.only {
             tracing::info!("tracking {} only", only.plural());

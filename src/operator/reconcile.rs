@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// No decision needs this many reads, unless its workload keeps changing under it.
-const MAX_FETCHES: usize = 10;
+const MAX_FETCHES: usize = 14;
 const DELAY_AFTER_MAX_FETCHES: Duration = Duration::from_millis(250);
 
 /// When to reconcile again if no watch reports anything.

@@ -44,6 +44,9 @@ fn answer<B>(context: &Context, request: &Request<B>) -> Response<String> {
     let (status, body) = match request.uri().path() {
         "/healthz" => (StatusCode::OK, "ok\n".into()),
         "/metrics" => (StatusCode::OK, context.metrics.render(&state, context.cluster.now())),
+        "/readyz" if state.awaits_certificate => {
+            (StatusCode::SERVICE_UNAVAILABLE, "the webhook has no certificate yet; the log says why\n".into())
+        }
         "/readyz" if state.watches.is_ready() => (StatusCode::OK, "ready\n".into()),
         "/readyz" => {
             (StatusCode::SERVICE_UNAVAILABLE, "not every list is complete; the log says why\n".into())

@@ -26,6 +26,8 @@ pub enum Mode {
 pub struct State {
     pub mode: Mode,
     pub is_stopping: bool,
+    /// The shield is on, and its webhook has no certificate yet.
+    pub awaits_certificate: bool,
     pub index: Index,
     pub scheduler: Scheduler,
     pub watches: Watches,
@@ -40,6 +42,7 @@ impl State {
         State {
             mode,
             is_stopping: false,
+            awaits_certificate: false,
             index: Index::new(Some(scope)),
             scheduler: Scheduler::new(rules),
             watches: Watches::new(watch_scope),
@@ -106,7 +109,12 @@ impl State {
         // In a dry run no restart begins, so none may be waited for.
         let activity =
             if self.mode == Mode::Leader { self.index.activity(id, rules) } else { Activity::default() };
+        let failures_before = self.scheduler.failures_of(id);
         self.scheduler.set_activity(id, activity);
+        // The workloads that have already taken the change have no request, so the scheduler wakes none of them.
+        if !rules.shield.is_empty() && self.scheduler.failures_of(id) > failures_before {
+            self.index.mark_all_dirty();
+        }
     }
 
     /// Files or withdraws the workload's request. Returns when to try again, if that has to wait.

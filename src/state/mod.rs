@@ -9,6 +9,7 @@ mod canary;
 mod checked;
 mod progress;
 pub mod record;
+mod shield;
 mod stored;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,10 @@ pub use canary::{CanaryKeys, CanaryStage, CanaryState};
 pub use checked::Checked;
 pub use progress::{Author, Extra, Progress, Task};
 pub use record::Record;
+pub use shield::{
+    Confirmed, CopiedValues, Copies, GoodValues, MAX_SHIELDED_SOURCES, Revision, RolledBack, Shield,
+    TemplateState,
+};
 pub use stored::Stored;
 pub use values::{SourceEntries, SourceEntry, Values};
 pub use workload::Workload;

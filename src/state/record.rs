@@ -5,7 +5,9 @@ use std::{sync::Arc, time::Duration};
 use serde::{Deserialize, Serialize};
 
 pub use super::Stored;
-use super::{Bake, CanaryState, FORMAT, SourceEntries, SourceEntry, Values, unknown::UnknownFields};
+use super::{
+    Bake, CanaryState, FORMAT, RolledBack, Shield, SourceEntries, SourceEntry, Values, unknown::UnknownFields,
+};
 use crate::model::{
     Digest, Pod, PodSet, ResourceVersion, Rollout, Scope, SourceRef, Status, Time, WorkloadObject, small_map,
 };
@@ -56,12 +58,17 @@ pub struct Record {
     /// The sources that the operator's `--shared-sources` names, for the commands.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shared: Vec<SourceRef>,
+    /// Present while the shield is on for the workload.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shield: Option<Box<Shield>>,
+    #[serde(rename = "rolledBack", default, skip_serializing_if = "Option::is_none")]
+    pub rolled_back: Option<Box<RolledBack>>,
     #[serde(skip)]
     pub unknown: UnknownFields,
 }
 
 /// One edit of a source.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FirstObserved {
     #[serde(rename = "rv")]
     pub version: ResourceVersion,
@@ -117,7 +124,7 @@ pub enum OldPodsCause {
 }
 
 /// freshen's last restart of the workload.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Restart {
     pub at: Time,
@@ -167,6 +174,12 @@ pub struct Restart {
     pub rejected: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bake: Option<Bake>,
+    /// The restart returns to earlier values, and is not taken back in turn.
+    #[serde(rename = "rollback", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_rollback: bool,
+    /// The restart was approved, or its change was halted already, so a halt does not take it back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub past_halt: bool,
 }
 
 impl Restart {

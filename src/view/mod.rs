@@ -5,6 +5,7 @@ mod operator_events;
 mod report;
 mod roster;
 mod selection;
+mod shield;
 mod snapshot;
 mod sources;
 mod waits;
@@ -15,6 +16,7 @@ pub use roster::Roster;
 #[cfg(test)]
 pub use roster::tests as roster_tests;
 pub use selection::{Selected, Selection, Target};
+pub use shield::{ShieldedPods, count_shielded};
 pub use snapshot::{ClusterSnapshot, SUPPOSED};
 pub use waits::Waits;
 

@@ -1,18 +1,20 @@
 //! What a command can tell about one workload: its own decision, and what the operator has recorded.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use crate::{
     decide::{Change, Decision, Facts, Source, approval},
     model::{
         KeyFilter, Policy, Reason, SourceRef, State, Status, Time, Warning, WarningReason, join_truncated,
     },
-    state::Workload,
+    state::{Record, Workload},
 };
 
 pub struct WorkloadReport {
     pub workload: Workload,
     pub policy: Policy,
+    /// The latest record, which after an undo is not the one in the annotation.
+    pub record: Option<Arc<Record>>,
     /// `None` if the workload is not tracked.
     pub status: Option<Status>,
     pub change: Option<Change>,
@@ -92,11 +94,12 @@ impl WorkloadReport {
         WorkloadReport {
             workload: facts.workload.clone(),
             policy: facts.policy.clone(),
+            record: decision.memory.record.clone(),
             status: decision
                 .status
                 .clone()
                 .map(|status| with_recorded_hold(facts, change, status, changed_at)),
-            approval: record.zip(change).map(|(record, change)| approval(record, change)),
+            approval: record.zip(change).map(|(record, change)| approval(record, change.digest)),
             change: change.cloned(),
             sources,
             fingerprints,
@@ -158,7 +161,8 @@ fn with_recorded_hold(
 
     let is_same_change =
         record.pending.as_ref().map(|pending| pending.change) == change.map(|change| change.digest);
-    let is_approved = change.is_some_and(|change| facts.workload.approved == Some(approval(record, change)));
+    let is_approved =
+        change.is_some_and(|change| facts.workload.approved == Some(approval(record, change.digest)));
     if let Some(hold) = record.hold.as_deref()
         && is_same_change
         && !(is_approved && hold.reason.yields_to_approval())

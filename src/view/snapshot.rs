@@ -140,6 +140,16 @@ impl<'a> ClusterSnapshot<'a> {
                 // Only the operator's surge asks for these, and a snapshot knows of no draining node.
                 Need::DrainConstraints => fetched.drain_constraints = Some(Default::default()),
                 Need::Alerts(_) => fetched.alerts = Some(Err("only the operator asks it".into())),
+                Need::CopyValues(copies) => {
+                    for copy in copies {
+                        let namespace = &workload.id.namespace;
+                        let body = allowed(self.cluster.copy(namespace, &copy).await)?.flatten();
+                        let read = self.index.read_as(&copy.source.resolve(namespace));
+                        fetched.copy_values.insert(copy, read.reduce_copy(body)?);
+                    }
+                }
+                // A command makes no copy and binds no revision, so its decisions never ask for these.
+                Need::Copies(_) | Need::LatestVersions(_) => _ = undecided.remove(&workload.id),
                 Need::Pods | Need::PodsAsOf(_) | Need::CopiedRecord => requests.push((workload, need)),
             }
         }

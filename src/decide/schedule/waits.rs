@@ -108,6 +108,41 @@ impl Scheduler {
         None
     }
 
+    /// The failure that halts a change to `keys`, whatever the order. The shield takes the change back from
+    /// a `reader` that already has it, so that a database and its clients go back together.
+    pub fn failure_of_change(&self, reader: &WorkloadId, group: &GroupId, keys: &[String]) -> Option<Failed> {
+        let is_changed = |key: &str| keys.iter().any(|own| keys_overlap(key, own));
+        for (canary, run) in self.canaries_of(group).filter(|(canary, _)| *canary != reader) {
+            let has_tried_them = run.keys.iter().any(|tried| tried.is_current && is_changed(&tried.name));
+            if run.stage == CanaryStage::Failed && has_tried_them {
+                return Some(Failed::Canary(canary.clone()));
+            }
+        }
+
+        let mut failed = Vec::new();
+        for (_, other) in self.groups.failed.get(group).filter(|(_, other)| other != reader) {
+            if let Some(Stage::Failed { keys, is_retrying: false }) = self.stage(other, group)
+                && keys.iter().any(|key| is_changed(key))
+            {
+                failed.push(other.clone());
+                if failed.len() == self.max_failures {
+                    return Some(Failed::TooMany(failed));
+                }
+            }
+        }
+        None
+    }
+
+    /// How many of the workload's sources it has failed on, as a canary or otherwise.
+    pub fn failures_of(&self, id: &WorkloadId) -> usize {
+        let mut count = 0;
+        for reading in self.activity(id).into_iter().flat_map(|activity| &activity.readings) {
+            count += usize::from(matches!(reading.stage, Stage::Failed { is_retrying: false, .. }));
+            count += usize::from(reading.canary.as_ref().is_some_and(|run| run.stage == CanaryStage::Failed));
+        }
+        count
+    }
+
     /// What `reader` waits for by its `after` and its wave.
     pub fn predecessor(&self, reader: &WorkloadId, sources: &[ChangedSource]) -> Option<Wait> {
         let activity = self.activity(reader)?;

@@ -6,6 +6,7 @@
 
 mod filters;
 mod node_pod;
+mod shield;
 mod successor;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -228,7 +229,8 @@ impl<'a> Drain<'a> {
         let Some(owner) = owner else { return Ok(action_for(&drained)) };
         drained.workload = Some(&owner.workload);
 
-        let mut risk = successor::risk(self.cluster, owner, &facts.workloads).await?;
+        let is_shielded = shield::covers_successor(self.cluster, owner, pod).await?;
+        let mut risk = successor::risk(self.cluster, owner, &facts.workloads, is_shielded).await?;
         if is_surging_away(&owner.workload, pod, &self.options.node) {
             let pods = self.cluster.pods(&owner.workload, None).await?;
             drained.surge = SurgeProgress::of_running(&owner.workload, pods.iter(), self.cluster.now());
@@ -237,7 +239,7 @@ impl<'a> Drain<'a> {
                 history.successor_failure.get_or_insert(failure);
             }
             risk = risk.or(history.successor_failure.clone());
-        } else if let Some(why) = self.surge_refusal(owner, &drained, facts).or(risk.clone()) {
+        } else if let Some(why) = self.surge_refusal(owner, &drained, facts, is_shielded).or(risk.clone()) {
             drained.surge = SurgeProgress::Refused(why);
         } else if self.surges.contains_key(&owner.workload.uid) {
             drained.surge = SurgeProgress::Undone;
@@ -259,6 +261,7 @@ impl<'a> Drain<'a> {
         owner: &WorkloadReport,
         drained: &DrainedPod,
         facts: &NamespaceFacts,
+        is_shielded: bool,
     ) -> Option<String> {
         if let Some(Err(error)) = self.surges.get(&owner.workload.uid) {
             return Some(error.to_string());
@@ -268,7 +271,7 @@ impl<'a> Drain<'a> {
         }
         // Without a budget the only replica would be evicted, and its successor would get the held change
         // anyway. A surge is the gentler way to the same end.
-        if blocking_budget(drained.pod, drained.constraints).is_some() {
+        if !is_shielded && blocking_budget(drained.pod, drained.constraints).is_some() {
             return successor::held_change(owner).map(str::to_owned);
         }
         None

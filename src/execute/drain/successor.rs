@@ -1,5 +1,5 @@
-//! Whether a workload's next pod could start. It reads the sources as they are now, so a pod that is
-//! serving may be the last one with good values.
+//! Whether a workload's next pod could start. Without the shield it reads the sources as they are now, so a
+//! pod that is serving may be the last one with good values.
 
 use crate::{
     cluster::{Cluster, Error, allowed},
@@ -13,11 +13,13 @@ pub async fn risk(
     cluster: &Cluster,
     report: &WorkloadReport,
     neighbours: &[WorkloadReport],
+    is_shielded: bool,
 ) -> Result<Option<String>, Error> {
-    if let Some(why) = doubted_change(report, neighbours) {
+    if !is_shielded && let Some(why) = doubted_change(report, neighbours) {
         return Ok(Some(why));
     }
-    let missing = match report.missing_inputs().next() {
+    let tracked_missing = if is_shielded { None } else { report.missing_inputs().next() };
+    let missing = match tracked_missing {
         Some(missing) => Some(missing.to_string()),
         None => missing_untracked_key(cluster, report).await?,
     };
@@ -35,11 +37,22 @@ pub fn held_change(report: &WorkloadReport) -> Option<&str> {
 
 /// A change that has failed, was taken back, or is still being tried.
 fn doubted_change(report: &WorkloadReport, neighbours: &[WorkloadReport]) -> Option<String> {
-    use Reason::{After, Canary, CanaryRetry, Halted, Invalid, RolloutFailed, SourceMissing, Undone, Wave};
+    use Reason::{
+        After, Canary, CanaryRetry, Halted, Invalid, RolledBack, RolloutFailed, SourceMissing, Undone, Wave,
+    };
     let status = report.status.as_ref()?;
     if matches!(
         status.reason,
-        Halted | CanaryRetry | Canary | After | Wave | Invalid | RolloutFailed | SourceMissing | Undone
+        Halted
+            | CanaryRetry
+            | Canary
+            | After
+            | Wave
+            | Invalid
+            | RolloutFailed
+            | RolledBack
+            | SourceMissing
+            | Undone
     ) {
         return Some(status.message.clone());
     }

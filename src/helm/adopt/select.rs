@@ -145,6 +145,8 @@ fn reason_to_leave_out(object: &Value) -> Option<&'static str> {
     let secret_type = if is_core(object, "Secret") { text(&object["type"]) } else { "" };
     if items(&metadata["ownerReferences"]).iter().any(|owner| owner["controller"] == true) {
         Some("a controller owns it")
+    } else if metadata["labels"][crate::model::copy::LABEL].is_string() {
+        Some("it is one of the shield's copies")
     } else if secret_type == helm::RELEASE_TYPE {
         Some("it is Helm's record of a release")
     } else if secret_type == "kubernetes.io/service-account-token"

@@ -3,7 +3,7 @@
 use super::{Key, MAX_ENTRIES, is_name_of, is_object_name, split_list};
 use crate::model::{
     Annotations, CanaryPreference, Order, Origin, Pattern, Place, Policy, Problem, SourceKind,
-    SourceSettings, Strategy, WindowSetting, WorkloadName, annotation, parse_duration,
+    SourceSettings, Strategy, WindowSetting, WorkloadName, annotation, copy, parse_duration,
 };
 
 pub const PREFIX: &str = "freshen.dev/";
@@ -21,6 +21,7 @@ const WAVE: &str = "freshen.dev/wave";
 const BAKE: &str = "freshen.dev/bake";
 const ALERTS: &str = "freshen.dev/alerts";
 const VALIDATE: &str = "freshen.dev/validate";
+const SHIELD: &str = "freshen.dev/shield";
 
 const OWN: &[Place] = &[Place::Workload, Place::Template];
 const INHERITED: &[Place] = &[Place::Workload, Place::Template, Place::Namespace];
@@ -50,6 +51,13 @@ pub(super) const KEYS: &[Key] = &[
     key(annotation::RENDERED_CHECKSUM, &[]),
     key(annotation::CHECKSUM, &[]),
     key(annotation::RECORD, &[]),
+    key(SHIELD, INHERITED),
+    key(annotation::ROLLBACK, &[]),
+    key(annotation::COPIES, &[]),
+    key(copy::COPY_OF, &[]),
+    key(copy::COPY_ID, &[]),
+    key(copy::COPY_SALT, &[]),
+    key(copy::LABEL, &[]),
 ];
 
 /// Which keys the workload itself sets. Each one overrides its counterpart in the other dialects.
@@ -205,6 +213,7 @@ pub fn policy(places: &[(Place, &Annotations)]) -> Policy {
     policy.order = order(&mut reader);
     policy.bake = reader.value(BAKE, parse_duration).ok();
     policy.alerts = reader.list(ALERTS, parse_alert_name);
+    policy.without_shield = reader.value(SHIELD, parse_bool) == Setting::Set(false);
 
     policy.problems = reader.problems;
     policy

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use super::WorkloadObject;
-use crate::model::{Annotations, MovedFrom, Time, annotation};
+use crate::model::{Annotations, Digest, MovedFrom, Time, annotation, object::text_map};
 
 /// This is kubectl's own key, so that other tools see an ordinary `kubectl rollout restart`.
 const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
@@ -42,6 +42,14 @@ impl MarkLocation {
 /// Whether a label with this key is one that freshen writes.
 pub fn is_mark(key: &str) -> bool {
     key == annotation::CHECKSUM || key == RESTARTED_AT || key.ends_with(MOVED_FROM_SUFFIX)
+}
+
+/// Hashes a template as its author wrote it. A restart by hand counts as a change, and one by the operator
+/// or a surge does not.
+pub fn hash_without_marks(template: &Value, pod_spec: Digest) -> Digest {
+    let is_authors = |key: &str| key == RESTARTED_AT || !(is_mark(key) || key == annotation::MOVED_FROM);
+    let metadata = ["labels", "annotations"].map(|field| text_map(&template["metadata"][field], is_authors));
+    Digest::of([json!(metadata).to_string(), pod_spec.to_string()])
 }
 
 /// Reads the checksum of a template or a pod. A patch that writes one place clears the other, so both
@@ -98,6 +106,18 @@ impl WorkloadObject {
         self.mark_patch(Mark::with_one_key(annotation::CHECKSUM, checksum.into(), checksum.into()))
     }
 
+    /// The merge patch that takes the template back to before the operator's first restart.
+    pub fn checksum_removal_patch(&self) -> Value {
+        let mut metadata = json!({});
+        if self.mark_location.has_annotations {
+            metadata["annotations"] = json!({annotation::CHECKSUM: null});
+        }
+        if self.mark_location.has_marks_in_labels {
+            metadata["labels"] = json!({annotation::CHECKSUM: null});
+        }
+        self.template_metadata_patch(metadata)
+    }
+
     /// The merge patch with which `freshen restart` restarts the pods.
     pub fn restarted_at_patch(&self, at: Time) -> Value {
         self.mark_patch(Mark::with_one_key(RESTARTED_AT, Timestamp::from(at).to_string(), time_as_label(at)))
@@ -147,6 +167,10 @@ impl WorkloadObject {
             metadata["labels"] = labels.into();
         }
 
+        self.template_metadata_patch(metadata)
+    }
+
+    fn template_metadata_patch(&self, metadata: Value) -> Value {
         let mut patch = json!({"metadata": metadata});
         for field in self.id.kind.template.iter().rev() {
             patch = json!({*field: patch});

@@ -53,6 +53,9 @@ impl Metrics {
                 self.restarts.get_or_create(&kind).inc();
                 self.latency.observe(now.since(changed_at).as_secs_f64());
             }
+            Transition::RollbackBegun(_) => {
+                self.restarts.get_or_create(&kind).inc();
+            }
             Transition::RestartSucceeded { .. } => {
                 self.restarts_succeeded.get_or_create(&kind).inc();
             }

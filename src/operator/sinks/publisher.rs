@@ -29,14 +29,17 @@ fn audience(transition: &Transition) -> Audience {
     match transition {
         Transition::WouldRestart { .. } | Transition::RestartSucceeded { .. } => Audience::Log,
         Transition::PodDeleted(_) | Transition::TakenOver(_) => Audience::Events,
-        Transition::Restarted { .. } | Transition::Surged(_) => Audience::Webhook,
+        Transition::Restarted { .. } | Transition::RollbackBegun(_) | Transition::Surged(_) => {
+            Audience::Webhook
+        }
         Transition::Stopped(status) if status.state().is_stopped() => Audience::Webhook,
         // A workload that waits for its turn needs no one to act.
         Transition::Stopped(_) => Audience::Events,
         Transition::Warning(warning) => match warning.reason {
-            WarningReason::WriteFailed | WarningReason::CannotSurge | WarningReason::CertificateExpiring => {
-                Audience::Webhook
-            }
+            WarningReason::WriteFailed
+            | WarningReason::CannotRollBack
+            | WarningReason::CannotSurge
+            | WarningReason::CertificateExpiring => Audience::Webhook,
             // A mistake in an annotation is for its author, who looks at the workload.
             _ => Audience::Events,
         },

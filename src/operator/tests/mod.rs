@@ -18,5 +18,7 @@ mod owners;
 mod process;
 mod records;
 mod rig;
+mod rollback;
+mod shield;
 mod staleness;
 mod validation;

@@ -8,8 +8,10 @@ use std::{
 };
 
 use jiff::Timestamp;
+use serde_json::Value;
 use tokio::{
     net::TcpListener,
+    sync::{mpsc, oneshot},
     task::{JoinHandle, LocalSet},
     time::Instant,
 };
@@ -18,7 +20,10 @@ use crate::{
     cluster::{Clock, Cluster},
     decide::{Role, Rules},
     model::{Kinds, Scope, SourceKind, dialect::parse_watch_entry, kinds},
-    operator::{Namespaces, Options, WatchScope, run_until},
+    operator::{
+        Namespaces, Options, WatchScope, run_until,
+        shield::{Review, Reviews},
+    },
 };
 
 /// The flags of `freshen run` that tests change.
@@ -34,6 +39,8 @@ pub struct Flags {
     pub shared_sources: &'static [&'static str],
     pub leader_elect: bool,
     pub surge_on_drain: bool,
+    /// Shields ConfigMaps and Secrets.
+    pub shield: bool,
     /// Watches every kind, as the binary does. Most tests need only three, and each watch takes time.
     pub all_kinds: bool,
 }
@@ -51,6 +58,7 @@ impl Default for Flags {
             shared_sources: &[],
             leader_elect: false,
             surge_on_drain: false,
+            shield: false,
             all_kinds: false,
         }
     }
@@ -87,12 +95,14 @@ impl Flags {
                     .map(|text| parse_watch_entry(text).unwrap())
                     .collect(),
                 has_prometheus: false,
+                shield: if self.shield { SourceKind::ALL.into() } else { Vec::new() },
             },
             dry_run: false,
             lease: self.leader_elect.then(|| "freshen".into()),
             listen: ([127, 0, 0, 1], 0).into(),
             webhook: None,
             prometheus: None,
+            pod_webhook: None,
         }
     }
 }
@@ -105,6 +115,7 @@ pub struct Process {
     pub address: SocketAddr,
     /// While this is set, the process gets no turn, as after a SIGSTOP.
     pub frozen: bool,
+    reviews: mpsc::Sender<Review>,
 }
 
 impl Process {
@@ -116,9 +127,16 @@ impl Process {
         listener.set_nonblocking(true).unwrap();
         let address = listener.local_addr().unwrap();
         let listener = Some(TcpListener::from_std(listener).unwrap());
+        let (reviews, incoming) = mpsc::channel(1000);
+        let webhook = if flags.shield { Some(Reviews { server: None, incoming }) } else { None };
         let tasks = LocalSet::new();
-        let main = tasks.spawn_local(run_until(cluster, flags.options(), listener, std::future::pending()));
-        Process { tasks, main, address, frozen: false }
+        let main =
+            tasks.spawn_local(run_until(cluster, flags.options(), listener, webhook, std::future::pending()));
+        Process { tasks, main, address, frozen: false, reviews }
+    }
+
+    pub fn webhook(&self) -> Webhook {
+        Webhook(self.reviews.clone())
     }
 
     /// Runs those of its tasks that are ready.
@@ -127,5 +145,17 @@ impl Process {
             _ = Pin::new(&mut self.tasks).poll(context);
             assert!(!self.main.is_finished(), "the operator has ended");
         }
+    }
+}
+
+#[derive(Clone)]
+pub struct Webhook(mpsc::Sender<Review>);
+
+impl Webhook {
+    /// The reply never comes if the process ends, or has no shield.
+    pub fn review(&self, body: Value) -> oneshot::Receiver<Value> {
+        let (reply, answer) = oneshot::channel();
+        _ = self.0.try_send(Review { body, reply });
+        answer
     }
 }

@@ -12,17 +12,19 @@ use std::{
     time::Duration,
 };
 
+use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use jiff::SignedDuration;
+use serde_json::Value;
 use tokio::{
     runtime::{Builder, Runtime},
     sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
-    time::{Instant, advance, sleep_until},
+    time::{Instant, advance, sleep_until, timeout},
 };
 
 use super::{
-    fake::{Call, Lag, Resource, Server, Verb, World, client, timestamp},
+    fake::{Call, Lag, Resource, Server, Verb, World, admission, client, timestamp},
     log,
-    process::{Flags, Process},
+    process::{Flags, Process, Webhook},
 };
 
 /// The controllers and kubelets take a step this often, while they have anything to do.
@@ -30,6 +32,8 @@ const TICK: Duration = Duration::from_millis(250);
 /// The paused clock moves only when every task is idle. So once this has passed, the operator has done
 /// all that it does without waiting.
 const MOMENT: Duration = Duration::from_millis(5);
+const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(3);
+
 /// A wait up to this long is simulated exactly. A longer one skips ahead while nothing happens.
 const MAX_EXACT_WAIT: Duration = Duration::from_secs(600);
 /// Skipping begins when nothing has been written for this long, and stops this long before the end.
@@ -48,6 +52,8 @@ pub struct Rig {
     pub operators: Vec<Process>,
     calls: UnboundedReceiver<Call>,
     caller: UnboundedSender<Call>,
+    /// The calls to the shield's webhook that are under way, each with the name of its workload.
+    reviews: FuturesUnordered<LocalBoxFuture<'static, (String, Option<Value>)>>,
     start: Instant,
     runtime: Runtime,
 }
@@ -95,6 +101,7 @@ impl Rig {
             operators: Vec::new(),
             calls,
             caller,
+            reviews: FuturesUnordered::new(),
             start,
             runtime,
         }
@@ -108,6 +115,7 @@ impl Rig {
 
     /// Starts an operator beside those that are running.
     pub fn add_operator(&mut self) {
+        self.world.reviews_pods = self.flags.shield;
         let entered = self.runtime.enter();
         let now = timestamp(self.store.now) + self.clock_error;
         self.operators.push(Process::start(client(self.caller.clone()), &self.flags, now));
@@ -144,6 +152,14 @@ impl Rig {
         self.server.set_lag(resource, Lag::HeldAt(next.version));
         self.pass(0);
         true
+    }
+
+    /// What the last operator's webhook makes of a pod in the default namespace. The pod is not created.
+    pub fn review(&mut self, mut pod: Value) -> Value {
+        let mut answer = self.operators.last().unwrap().webhook().review(admission::review_of("test", &pod));
+        self.pass(WEBHOOK_TIMEOUT.as_secs());
+        admission::apply(&answer.try_recv().unwrap(), &mut pod);
+        pod
     }
 
     pub fn patches(&self) -> usize {
@@ -190,7 +206,9 @@ impl Rig {
     }
 
     fn run_until(&mut self, end: Duration) {
-        let Rig { world, server, operators, calls, start, runtime, .. } = self;
+        let Rig { world, server, operators, calls, reviews, start, runtime, .. } = self;
+        // The Service leads to the last operator, which is a follower if there are two.
+        let webhook = operators.last().map(Process::webhook);
         let cluster = async {
             let mut tick_at = None;
             loop {
@@ -199,6 +217,10 @@ impl Rig {
                     world.tick();
                 }
                 server.advance(world);
+                for (name, review) in world.take_reviews() {
+                    reviews
+                        .push(Box::pin(call_webhook(webhook.clone(), review).map(|answer| (name, answer))));
+                }
                 if world.store.now >= end {
                     return;
                 }
@@ -214,6 +236,10 @@ impl Rig {
                     Some(call) = calls.recv() => {
                         world.store.now = start.elapsed();
                         server.accept(call, world);
+                    }
+                    Some((name, answer)) = reviews.next() => {
+                        world.store.now = start.elapsed();
+                        world.admit(&name, answer);
                     }
                     () = sleep_until(*start + wake) => {}
                 }
@@ -241,6 +267,11 @@ impl Metrics {
     pub fn workloads(&self, state: &str) -> usize {
         self.get(&format!(r#"freshen_workloads{{state="{state}"}}"#)).unwrap() as usize
     }
+}
+
+/// `None` if the API server would have ignored the webhook.
+async fn call_webhook(webhook: Option<Webhook>, review: Value) -> Option<Value> {
+    timeout(WEBHOOK_TIMEOUT, webhook?.review(review)).await.ok()?.ok()
 }
 
 fn next_tick(now: Duration) -> Duration {

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     PROGRESS, RECORD,
+    admission::is_copy,
     audit::Operation,
     request::{Request, Verb},
     resource::{Key, Resource, SERVED},
@@ -55,7 +56,11 @@ pub fn handle(world: &mut World, request: &Request) -> Reply {
         return Err(Refusal::new(404, "the server could not find the requested resource"));
     };
     let only_reads = matches!(request.verb, Verb::Get | Verb::List);
-    assert!(only_reads || !resource.is_source(), "the operator may never write to a source");
+    if resource.is_source() && request.verb == Verb::Delete {
+        return delete_copy(world, &request.key(resource), request);
+    }
+    let makes_a_copy = request.verb == Verb::Create && is_copy(&request.body);
+    assert!(only_reads || makes_a_copy || !resource.is_source(), "the operator may never write to a source");
     match request.verb {
         Verb::List => list(world, resource, request),
         Verb::Get => Ok(request.render(find(world, &request.key(resource))?)),
@@ -150,6 +155,10 @@ fn write(world: &mut World, key: &Key, request: &Request) -> Reply {
     if request.verb == Verb::Patch {
         after = before.clone();
         merge(&mut after, &request.body);
+        // The API server stores no empty map.
+        if let Some(Value::Object(metadata)) = after.pointer_mut("/spec/template/metadata") {
+            metadata.retain(|_, field| *field != json!({}));
+        }
     }
     validate(&after)?;
     if let Some((name, workload)) = world.workloads.iter_mut().find(|(_, workload)| workload.key == *key) {
@@ -225,6 +234,19 @@ fn check_preconditions(object: &Value, expected: &Value) -> Result<(), Refusal> 
         ));
     }
     Ok(())
+}
+
+fn delete_copy(world: &mut World, key: &Key, request: &Request) -> Reply {
+    let object = find(world, key)?;
+    check_preconditions(object, &request.body["preconditions"])?;
+    assert!(is_copy(object), "the operator may never delete a source");
+    for pod in world.workloads.values().flat_map(|workload| &workload.pods) {
+        let is_in_use =
+            pod.key.namespace == key.namespace && pod.manifest["spec"].to_string().contains(&key.name);
+        assert!(!is_in_use, "the operator has deleted {}, which pod {} reads", key.name, pod.key.name);
+    }
+    world.store.delete(key);
+    Ok(json!({"kind": "Status", "apiVersion": "v1", "status": "Success"}).to_string())
 }
 
 fn remove_pod(world: &mut World, key: &Key, request: &Request) -> Reply {

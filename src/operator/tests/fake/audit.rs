@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
 
-use super::{pod::Pod, world::World};
+use super::{pod::Pod, sources::Values, world::World};
 
 #[derive(Clone)]
 pub struct AuditEntry {
@@ -20,9 +20,19 @@ pub struct AuditEntry {
 
 #[derive(Clone)]
 pub enum Operation {
-    Write { before: Value, after: Value, begins_a_restart: bool },
+    Write {
+        before: Value,
+        after: Value,
+        begins_a_restart: bool,
+    },
     Evict(Pod),
     Delete(Pod),
+    /// A pod was created under the shield. It has no `values` if a source that it needs is missing.
+    Admit {
+        pod: Pod,
+        values: Option<Values>,
+        was_answered: bool,
+    },
 }
 
 impl World {

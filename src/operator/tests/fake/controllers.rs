@@ -5,6 +5,7 @@ use std::rc::Rc;
 use serde_json::{Value, json};
 
 use super::{
+    admission::UnadmittedPod,
     pod::Pod,
     resource::{Key, Resource},
     store::Store,
@@ -12,7 +13,7 @@ use super::{
     world::NODES,
 };
 
-pub fn sync(workload: &mut Workload, store: &mut Store) {
+pub fn sync(workload: &mut Workload, store: &mut Store, reviews_pods: bool) {
     let object = store.get(&workload.key).unwrap().clone();
     let spec = &object["spec"];
     if spec["paused"] != true || workload.revisions.is_empty() {
@@ -21,7 +22,7 @@ pub fn sync(workload: &mut Workload, store: &mut Store) {
             sync_replica_set(workload, &object, store);
         }
     }
-    let mut controller = Controller { workload, store, spec };
+    let mut controller = Controller { workload, store, spec, reviews_pods };
     let mut status = match controller.workload.key.resource {
         Resource::Deployment => controller.deployment(),
         Resource::StatefulSet => controller.stateful_set(),
@@ -84,6 +85,7 @@ struct Controller<'a> {
     workload: &'a mut Workload,
     store: &'a mut Store,
     spec: &'a Value,
+    reviews_pods: bool,
 }
 
 impl Controller<'_> {
@@ -214,7 +216,10 @@ impl Controller<'_> {
 
     fn create_pod(&mut self, suffix: &str, node: usize) {
         let is_at_limit = self.workload.pod_limit.is_some_and(|limit| self.workload.pods.len() >= limit);
-        if is_at_limit || self.workload.obstacle == Some(Obstacle::Quota) {
+        if is_at_limit
+            || self.workload.unadmitted.is_some()
+            || self.workload.obstacle == Some(Obstacle::Quota)
+        {
             return;
         }
         let revision = Rc::clone(self.revision());
@@ -244,6 +249,10 @@ impl Controller<'_> {
             deleted: None,
             node_lost: None,
         };
+        if self.reviews_pods {
+            self.workload.unadmitted = Some(UnadmittedPod { pod, is_under_review: false });
+            return;
+        }
         pod.publish(self.store);
         self.workload.pods.push(pod);
     }

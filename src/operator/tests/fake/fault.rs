@@ -17,6 +17,7 @@ pub enum Fault {
 }
 
 impl Fault {
+    pub const QUOTA_EXCEEDED: Fault = Fault::Refuse(403, "exceeded quota: objects");
     pub const INTERNAL_ERROR: Fault = Fault::Refuse(500, "etcdserver: leader changed");
     pub const TOO_MANY_REQUESTS: Fault = Fault::Refuse(429, "too many requests, please try again later");
 }

@@ -7,6 +7,7 @@
 //! Nothing here runs by itself. The rig hands each request to the [`Server`] and calls
 //! [`World::tick`], all on one thread. A time is a `Duration` since the start of the test.
 
+pub mod admission;
 mod api;
 mod audit;
 mod client;
@@ -32,6 +33,7 @@ pub use pod::{Outcome, Pod};
 pub use request::Verb;
 pub use resource::Resource;
 pub use server::Server;
+pub use sources::Values;
 pub use store::timestamp;
 pub use watch::Lag;
 pub use workload::{Obstacle, remove_annotation, revert_everything, revert_template};

@@ -17,6 +17,9 @@ use super::{
 /// What a container sees, by `source:key`.
 pub type Values = BTreeMap<String, String>;
 
+/// It comes between the name of a source and the rest of its copy's name.
+pub const COPY_INFIX: &str = "-freshen-";
+
 pub fn source_key(name: &str) -> Key {
     let (namespace, source) = split_namespace(name);
     match source.split_once('/') {
@@ -52,9 +55,13 @@ impl World {
         Some(decode(source.resource, &self.store.get(&source)?["data"][key]))
     }
 
-    /// What a pod would read if it started now. `None` if a source that it needs is missing.
+    /// What a pod would read from the sources themselves if it started now. `None` if a source that it needs is missing.
     pub fn current_values(&self, pod: &Pod) -> Option<Values> {
-        read(&self.store, &pod.key.namespace, &pod.manifest["spec"]).ok()
+        read_through(&self.store, &pod.key.namespace, &pod.manifest["spec"], source_of).ok()
+    }
+
+    pub fn put_source(&mut self, name: &str, object: Value) {
+        self.store.put(&source_key(name), object);
     }
 
     pub fn delete(&mut self, name: &str) {
@@ -77,9 +84,23 @@ impl World {
 
 /// What a pod would read if it started now, or the source whose absence would keep it from starting.
 pub fn read(store: &Store, namespace: &str, pod_spec: &Value) -> Result<Values, Key> {
+    read_through(store, namespace, pod_spec, |name| name)
+}
+
+fn source_of(name: &str) -> &str {
+    name.split_once(COPY_INFIX).map_or(name, |(source, _)| source)
+}
+
+/// `resolve` gives the name of the object to read for a name in the spec.
+fn read_through(
+    store: &Store,
+    namespace: &str,
+    pod_spec: &Value,
+    resolve: fn(&str) -> &str,
+) -> Result<Values, Key> {
     let mut values = Values::new();
     for (resource, name, optional) in references(pod_spec) {
-        let source = Key::new(resource, namespace, name);
+        let source = Key::new(resource, namespace, resolve(name));
         let Some(object) = store.get(&source) else {
             if optional {
                 continue;
@@ -87,7 +108,7 @@ pub fn read(store: &Store, namespace: &str, pod_spec: &Value) -> Result<Values, 
             return Err(source);
         };
         for (key, stored) in object["data"].as_object().into_iter().flatten() {
-            values.insert(format!("{name}:{key}"), decode(resource, stored));
+            values.insert(format!("{}:{key}", source_of(name)), decode(resource, stored));
         }
     }
     Ok(values)

@@ -7,10 +7,12 @@ use std::rc::Rc;
 use serde_json::{Value, json};
 
 use super::{
-    PROGRESS, RECORD, kubelet,
+    PROGRESS, RECORD,
+    admission::UnadmittedPod,
+    kubelet,
     pod::Pod,
     resource::{Key, Resource, split_namespace},
-    sources::source_key,
+    sources::{self, source_key},
     world::World,
 };
 
@@ -21,6 +23,7 @@ pub struct Workload {
     /// Every template that its controller has seen, the current one last.
     pub revisions: Vec<Rc<Revision>>,
     pub pods: Vec<Pod>,
+    pub unadmitted: Option<UnadmittedPod>,
     /// How many restarts the operator has begun.
     pub restarts: usize,
     /// The pods and the time of the last pod-by-pod restart.
@@ -104,6 +107,7 @@ impl World {
             key,
             revisions: Vec::new(),
             pods: Vec::new(),
+            unadmitted: None,
             restarts: 0,
             last_run: None,
             pod_webhook: None,
@@ -199,7 +203,9 @@ impl World {
     /// Restarts the containers of the workload's first pod in place, so that they read their sources anew.
     pub fn restart_containers(&mut self, name: &str) {
         let Some(pod) = self.workloads[name].pods.first().filter(|pod| pod.is_ready()) else { return };
-        let Some(values) = self.current_values(pod) else { return };
+        let Ok(values) = sources::read(&self.store, &pod.key.namespace, &pod.manifest["spec"]) else {
+            return;
+        };
         let pod = &mut self.workloads.get_mut(name).unwrap().pods[0];
         kubelet::start(pod, values, self.nodes[pod.node], &mut self.store);
     }

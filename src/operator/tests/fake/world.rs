@@ -22,6 +22,8 @@ pub struct World {
     pub nodes: [Node; NODES],
     /// A mutating webhook for the operator's writes to workloads.
     pub workload_webhook: Option<fn(&mut Value)>,
+    /// The shield's webhook is registered.
+    pub reviews_pods: bool,
     /// Kubernetes before 1.34 does so, where later releases answer 504.
     pub answers_future_versions_with_500: bool,
     /// A test sets this to an empty list to have the operator's writes noted.
@@ -37,6 +39,7 @@ impl World {
             workloads: BTreeMap::new(),
             nodes: [Node::default(); NODES],
             workload_webhook: None,
+            reviews_pods: false,
             answers_future_versions_with_500: false,
             audit: None,
             writes_at_last_tick: 0,
@@ -91,7 +94,7 @@ impl World {
         self.writes_at_last_tick = self.store.writes;
         for workload in self.workloads.values_mut() {
             kubelet::sync(&mut workload.pods, &self.nodes, &mut self.store);
-            controllers::sync(workload, &mut self.store);
+            controllers::sync(workload, &mut self.store, self.reviews_pods);
             if let Some(owner) = workload.owner {
                 self.store.update(&workload.key, owner);
             }

@@ -134,7 +134,7 @@ impl Oracle {
             {
                 Err(format!("promise 3: pod {} was evicted, though its successor cannot start", pod.key.name))
             }
-            Operation::Evict(_) | Operation::Delete(_) => Ok(()),
+            Operation::Evict(_) | Operation::Delete(_) | Operation::Admit { .. } => Ok(()),
         };
         verdict.map_err(|violation| format!("{violation}, at {:.3?}", entry.time))
     }

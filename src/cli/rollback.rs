@@ -1,0 +1,160 @@
+//! `freshen rollback`.
+
+use std::time::Duration;
+
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::{
+    Outcome,
+    connection::ClusterArgs,
+    exit,
+    output::{print_line, say},
+    selection::{ReportReader, SelectionArgs, untracked},
+};
+use crate::{
+    cluster::{Cluster, Collection, Error},
+    decide::rollback_request,
+    model::{WorkloadId, annotation, join_truncated},
+    view::{Selection, WorkloadReport},
+};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Return to the last values on which a workload was healthy, without writing to the source
+#[derive(clap::Args)]
+#[command(
+    after_help = "It needs an operator with --shield. The change is then held as RolledBack until the source \
+    changes, or freshen approve lets it through.\n\n\
+    Example:\n  freshen rollback configmap/app    # every workload whose last change was to it"
+)]
+pub struct Args {
+    #[command(flatten)]
+    selection: SelectionArgs,
+    /// Exit 1 unless the operator has begun every rollback after this long; 0s for no limit
+    #[arg(long, default_value = "2m", value_name = "DURATION", value_parser = super::timeout)]
+    timeout: Duration,
+}
+
+enum Request {
+    /// The operator has been asked to take these sources back.
+    Sent(String),
+    /// The workload needs no rollback, for this reason.
+    Needless(String),
+}
+
+impl Args {
+    pub async fn run(self, cluster: &ClusterArgs) -> Outcome {
+        self.selection.require("name a workload or a source, as in: freshen rollback deployment/web")?;
+        let (cluster, selection) = self.selection.open(cluster).await?;
+        let mut reader = ReportReader::new(&cluster, selection);
+        let reports = reader.look().await?;
+        if reports.is_empty() {
+            return Err(reader.nothing_found().into());
+        }
+
+        let mut all_went_well = true;
+        let mut asked = Vec::new();
+        for report in &reports {
+            let id = &report.workload.id;
+            match request(&cluster, &reader.selection, report).await {
+                Ok(Request::Sent(sources)) => asked.push((report, sources)),
+                Ok(Request::Needless(why)) => _ = print_line(format_args!("{id} in {} {why}", id.namespace))?,
+                Err(why) => {
+                    say(format_args!("error: {why}"));
+                    all_went_well = false;
+                }
+            }
+        }
+
+        let began = Instant::now();
+        for (report, sources) in asked {
+            let id = &report.workload.id;
+            if self.has_begun(&cluster, report, began).await? {
+                print_line(format_args!("{id} in {} is returning to the earlier {sources}", id.namespace))?;
+                continue;
+            }
+            // A request that stayed would roll the workload back at some later time, when no one expects it.
+            set_request(&cluster, id, &report.workload.uid, None).await?;
+            say(format_args!(
+                "error: the operator has not rolled {id} back; kubectl events -n {} --for {id} may say why",
+                id.namespace
+            ));
+            all_went_well = false;
+        }
+        exit(all_went_well)
+    }
+
+    async fn has_begun(
+        &self,
+        cluster: &Cluster,
+        report: &WorkloadReport,
+        began: Instant,
+    ) -> Result<bool, Error> {
+        let last_restart = report.record.as_ref().and_then(|record| Some(record.restart.as_ref()?.at));
+        loop {
+            let Some(workload) = cluster.workload(&report.workload.id).await? else { return Ok(false) };
+            if let Some(restart) = workload.record.record().and_then(|record| record.restart.as_ref())
+                && Some(restart.at) > last_restart
+            {
+                return Ok(restart.is_rollback);
+            }
+            if began.elapsed() >= self.timeout {
+                return Ok(false);
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+}
+
+/// An error is a whole message.
+async fn request(
+    cluster: &Cluster,
+    selection: &Selection,
+    report: &WorkloadReport,
+) -> Result<Request, String> {
+    let workload = &report.workload;
+    let id = &workload.id;
+    if report.status.is_none() {
+        return Err(untracked(report));
+    }
+    let Some(token) = report.record.as_deref().and_then(rollback_request) else {
+        return Err(format!(
+            "{id} is not shielded, so freshen has no earlier values: run the operator with --shield"
+        ));
+    };
+
+    // Naming a source takes its present values back. It must not send a reader that lacks them further back.
+    let copies = report.last_good_copies();
+    let has_taken = |source: &_| {
+        copies.iter().any(|copy| copy.source == *source)
+            && !report.change.iter().any(|change| change.includes(source))
+    };
+    if !selection.admits(workload, has_taken) {
+        return Ok(Request::Needless("is left alone, since its last change was not to these values".into()));
+    }
+    if copies.is_empty() {
+        return Err(format!("{id} has no earlier values on which it was healthy"));
+    }
+    if let Some(place) = report.policy.paused {
+        return Err(format!(
+            "{id} is not rolled back while it is paused: remove freshen.dev/paused from {place}"
+        ));
+    }
+
+    let sent = set_request(cluster, id, &workload.uid, Some(token.to_string())).await;
+    sent.map_err(|error| error.to_string())?;
+    Ok(Request::Sent(join_truncated(copies.iter().map(|copy| &copy.source))))
+}
+
+async fn set_request(
+    cluster: &Cluster,
+    id: &WorkloadId,
+    uid: &str,
+    token: Option<String>,
+) -> Result<(), Error> {
+    let patch = json!({"metadata": {"uid": uid, "annotations": {annotation::ROLLBACK: token}}});
+    let collection = Collection::workloads(id.kind).within(&*id.namespace);
+    cluster.patch(&collection, &id.name, &patch).await.map(|IgnoredAny| ())
+}
