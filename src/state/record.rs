@@ -254,6 +254,11 @@ impl Record {
         if let Some(pending) = &mut record.pending {
             pending.sources.truncate(MAX_PARKED);
         }
+        // New pods keep their values, though nothing can be rolled back.
+        if let Some(shield) = &mut record.shield {
+            shield.revisions.drain(..shield.revisions.len().saturating_sub(1));
+            shield.good.clear();
+        }
         record.unbaked.truncate(MAX_PARKED);
         record.shared.truncate(MAX_PARKED);
         self.unknown.encode_with(&record.with_format())

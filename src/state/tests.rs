@@ -103,6 +103,19 @@ fn the_largest_record_fits_in_an_annotation() {
     }
     record.unbaked = sources.keys().cloned().collect();
     record.shared = sources.keys().cloned().collect();
+    let copied = CopiedValues { id: Digest::default(), sum: Digest::default() };
+    let shielded = || sources.keys().take(MAX_SHIELDED_SOURCES).cloned();
+    let copies = Copies(shielded().map(|name| (name, copied)).collect());
+    let with_shield =
+        Stored::read(Some(include_str!("../../tests/golden/record-v1-shield.json")), "workload-uid");
+    let mut shield = with_shield.record().unwrap().shield.clone().unwrap();
+    shield.revisions = vec![Revision { copies: copies.clone(), ..shield.revisions[0].clone() }; 9];
+    shield.good = vec![GoodValues { pod_spec: Digest::default(), copies }; 9];
+    shield.enforce_limits();
+    record.shield = Some(shield);
+    let rejected = shielded().map(|name| (name, Digest::default())).collect();
+    record.rolled_back =
+        Some(Box::new(RolledBack { sources: rejected, cause: "x".repeat(400), failed: true }));
     record.sources = sources;
     assert!(record.encode().len() < 256 * 1024, "{}", record.encode().len());
 }
@@ -116,6 +129,7 @@ fn fields_added_since_the_first_release_are_pinned() {
     for text in [
         include_str!("../../tests/golden/record-v1-additions.json"),
         include_str!("../../tests/golden/record-v1-stages.json"),
+        include_str!("../../tests/golden/record-v1-shield.json"),
     ] {
         let golden: Value = serde_json::from_str(text).unwrap();
         let stored = read(&golden);

@@ -54,7 +54,10 @@ impl World {
             apply(answer, Rc::make_mut(&mut pod.manifest));
         }
         let values = sources::read(&self.store, &pod.key.namespace, &pod.manifest["spec"]).ok();
-        self.note(name, || Operation::Admit { pod: pod.clone(), values, was_answered: answer.is_some() });
+        if let (Some(values), Some(_)) = (values, answer) {
+            let workload = self.object(name).clone();
+            self.note(name, || Operation::Admit { workload, values });
+        }
         pod.publish(&mut self.store);
         self.workloads.get_mut(name).unwrap().pods.push(pod);
     }

@@ -27,11 +27,10 @@ pub enum Operation {
     },
     Evict(Pod),
     Delete(Pod),
-    /// A pod was created under the shield. It has no `values` if a source that it needs is missing.
+    /// The shield's webhook has answered for a new pod of `workload`, which starts on `values`.
     Admit {
-        pod: Pod,
-        values: Option<Values>,
-        was_answered: bool,
+        workload: Value,
+        values: Values,
     },
 }
 

@@ -4,6 +4,7 @@
 //! outcome by what each pod really started with. `SEQUENCES` sets how many seeds are run, and
 //! `FIRST_SEED` where to begin.
 
+mod containment;
 mod many_namespaces;
 mod oracle;
 mod plan;
@@ -23,18 +24,29 @@ use super::log;
 const DEFAULT_SEQUENCES: u64 = 300;
 /// `make soak` found a fault with each of these. They hold for as long as [`Plan::random`] stays as it is.
 const SEEDS_THAT_FOUND_FAULTS: &[u64] = &[428, 1242, 1705, 1897, 2865, 10591, 15601];
+const SEEDS_THAT_FOUND_FAULTS_IN_THE_SHIELD: &[u64] = &[];
 const MAX_REPORTS: usize = 5;
 /// One walk takes a fraction of a second. This much real time means a loop that never yields.
 const WALK_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[test]
 fn the_promises_hold_whatever_happens() {
+    check_seeds(SEEDS_THAT_FOUND_FAULTS, DEFAULT_SEQUENCES, Plan::random);
+}
+
+#[test]
+fn the_promises_hold_under_the_shield() {
+    let shielded = |seed| Plan { is_shielded: true, ..Plan::random(seed) };
+    check_seeds(SEEDS_THAT_FOUND_FAULTS_IN_THE_SHIELD, DEFAULT_SEQUENCES / 3, shielded);
+}
+
+fn check_seeds(known_seeds: &[u64], sequences: u64, plan_for: fn(u64) -> Plan) {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let first = setting("FIRST_SEED", 0);
     let mut reports = Vec::new();
-    let seeds = (first..).take(setting("SEQUENCES", DEFAULT_SEQUENCES) as usize);
-    for seed in SEEDS_THAT_FOUND_FAULTS.iter().copied().chain(seeds) {
-        let plan = Plan::random(seed);
+    let seeds = (first..).take(setting("SEQUENCES", sequences) as usize);
+    for seed in known_seeds.iter().copied().chain(seeds) {
+        let plan = plan_for(seed);
         if let Err(failure) = run(&plan) {
             let (plan, failure) = shrink(plan, failure);
             reports.push(format!("seed {seed}: {}\n{plan}\n{}", failure.violation, failure.log));

@@ -9,6 +9,7 @@ use std::{
 use serde_json::Value;
 
 use super::{
+    containment::{Containment, is_rollback},
     plan::{FLEET, Name, Oddity, Plan, SOURCES, Step},
     spread::Spread,
     walk::KEY,
@@ -25,6 +26,7 @@ pub struct Oracle {
     /// The operator may have had to act on less than the whole truth.
     has_had_doubt: bool,
     spread: Spread,
+    containment: Containment,
     plan: Plan,
 }
 
@@ -45,11 +47,12 @@ struct History {
 }
 
 impl Oracle {
-    pub fn new(plan: &Plan) -> Oracle {
+    pub fn new(plan: &Plan, world: &World) -> Oracle {
         Oracle {
             workloads: plan.workloads.iter().map(|(name, _)| (*name, History::default())).collect(),
             has_had_doubt: plan.oddities.iter().any(|oddity| matches!(oddity, Oddity::SecondEtcd(_))),
             spread: Spread::new(plan),
+            containment: Containment::new(plan, world),
             plan: plan.clone(),
         }
     }
@@ -75,6 +78,11 @@ impl Oracle {
             }
             _ => {}
         }
+    }
+
+    /// `informed_from` is when the operator will know of the step. `None` while something is in its way.
+    pub fn after_step(&mut self, step: Step, informed_from: Option<Duration>, world: &World) {
+        self.containment.after_step(step, informed_from, world);
     }
 
     fn restart_taken_back(&mut self, name: Name, world: &World) {
@@ -116,6 +124,7 @@ impl Oracle {
             Operation::Write { before, .. } if is_known_to_be_paused || has_pause(before) => {
                 Err(format!("promise 3: {name} was restarted during a pause"))
             }
+            Operation::Write { after, .. } if is_rollback(after) => self.check_rollback(entry),
             Operation::Write { .. } if was_informed => {
                 self.check_order(entry, world).and_then(|()| self.check_restart(entry, world))
             }
@@ -133,6 +142,9 @@ impl Oracle {
                 if was_informed && pod.is_ready() && has_crashed_on_current_values(entry, world) =>
             {
                 Err(format!("promise 3: pod {} was evicted, though its successor cannot start", pod.key.name))
+            }
+            Operation::Admit { workload, values } if was_informed => {
+                self.containment.check_pod(entry, workload, values, world)
             }
             Operation::Evict(_) | Operation::Delete(_) | Operation::Admit { .. } => Ok(()),
         };
@@ -157,7 +169,13 @@ impl Oracle {
         Ok(())
     }
 
+    fn check_rollback(&mut self, entry: &AuditEntry) -> Verdict {
+        self.workloads.get_mut(entry.workload.as_str()).unwrap().has_failed = true;
+        self.containment.check_rollback(entry)
+    }
+
     fn check_restart(&mut self, entry: &AuditEntry, world: &World) -> Verdict {
+        self.containment.note_restart(entry, world);
         let name = entry.workload.as_str();
         let history = self.workloads.get_mut(name).unwrap();
         if history.reasons_to_restart == 0 {
@@ -227,7 +245,7 @@ impl Oracle {
     }
 }
 
-fn source_values(world: &World) -> [Option<String>; 3] {
+pub fn source_values(world: &World) -> [Option<String>; 3] {
     SOURCES.map(|source| world.value(source, KEY))
 }
 

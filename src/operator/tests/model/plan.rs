@@ -24,6 +24,7 @@ pub struct Plan {
     pub workloads: Vec<(Name, Shape)>,
     pub oddities: Vec<Oddity>,
     pub steps: Vec<Step>,
+    pub is_shielded: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,7 +120,7 @@ impl Plan {
             };
             steps.insert(random.below(2), Step::Edit(random.pick(&SOURCES), random.pick(values)));
         }
-        Plan { workloads, oddities, steps }
+        Plan { workloads, oddities, steps, is_shielded: false }
     }
 
     pub fn bake(&self) -> Duration {

@@ -23,6 +23,8 @@ pub const KEY: &str = "KEY";
 const RECOVERY: Duration = Duration::from_secs(90);
 /// A healthy operator learns of a write within this time.
 const REACTION: Duration = Duration::from_millis(50);
+/// A copy that pods have kept alive for long is looked at again only after ten minutes.
+const LONGEST_COLLECTION: Duration = Duration::from_secs(700);
 /// Enough for the rollout timeout and the restart limit, one after the other.
 const MAX_MINUTES_TO_REST: usize = 30;
 
@@ -33,17 +35,17 @@ pub fn run(plan: &Plan) -> Verdict {
     }
     walk.mend()?;
     walk.come_to_rest()?;
-    if walk.oracle.stale_workloads(&walk.rig).is_empty() {
-        return Ok(());
+    if !walk.oracle.stale_workloads(&walk.rig).is_empty() {
+        // What is left is rightly held. That must end once its reason is gone.
+        for name in walk.names.clone() {
+            walk.take(Step::Scale(name, 2))?;
+        }
+        for source in SOURCES {
+            walk.take(Step::Edit(source, "last"))?;
+        }
+        walk.come_to_rest()?;
     }
-    // What is left is rightly held. That must end once its reason is gone.
-    for name in walk.names.clone() {
-        walk.take(Step::Scale(name, 2))?;
-    }
-    for source in SOURCES {
-        walk.take(Step::Edit(source, "last"))?;
-    }
-    walk.come_to_rest()
+    if plan.is_shielded { walk.leave_no_copy() } else { Ok(()) }
 }
 
 struct Walk {
@@ -67,6 +69,7 @@ struct Walk {
 impl Walk {
     fn new(plan: &Plan) -> Walk {
         let mut rig = Rig::without_operator();
+        rig.flags.shield = plan.is_shielded;
         for oddity in &plan.oddities {
             match *oddity {
                 Oddity::OperatorClock(seconds) => rig.clock_error = SignedDuration::from_secs(seconds),
@@ -91,7 +94,7 @@ impl Walk {
         rig.start_operator();
         rig.pass(10);
         Walk {
-            oracle: Oracle::new(plan),
+            oracle: Oracle::new(plan, &rig),
             names: plan.workloads.iter().map(|(name, _)| *name).collect(),
             rig,
             is_lagging: false,
@@ -116,6 +119,7 @@ impl Walk {
             Step::Wait(seconds) => return self.pass(seconds),
             Step::Run(seconds) => {
                 self.resume();
+                self.oracle.after_step(step, self.informed_from(), &self.rig);
                 return self.pass(seconds);
             }
             Step::Kill => self.kill()?,
@@ -158,6 +162,7 @@ impl Walk {
             self.has_unstored_knowledge = true;
         }
         self.recover_no_sooner_than(REACTION);
+        self.oracle.after_step(step, self.informed_from(), &self.rig);
         Ok(())
     }
 
@@ -290,6 +295,19 @@ impl Walk {
         }
         self.resume();
         Ok(())
+    }
+
+    /// The fake cluster itself fails a test in which a copy is deleted while a pod reads it.
+    fn leave_no_copy(&mut self) -> Verdict {
+        self.rig.audit = None;
+        for name in &self.names {
+            self.rig.delete_workload(name);
+        }
+        self.rig.pass(LONGEST_COLLECTION.as_secs());
+        match self.rig.copies().first() {
+            Some(copy) => Err(format!("shield: {} outlives every workload", copy["metadata"]["name"])),
+            None => Ok(()),
+        }
     }
 
     /// Fails unless a whole minute comes in which nothing is written, and the oracle is content.
