@@ -9,7 +9,7 @@ use super::{
     health,
     hold::Hold,
     order, phase,
-    restart::Start,
+    restart::{self, Start},
     shield,
     stale_pods::{self, OldPodsState},
 };
@@ -67,7 +67,7 @@ pub fn old_pods(
     if let Some(counted) = change.counted_old_pods(record) {
         return Ok(Some(counted));
     }
-    let method = match RestartMethod::of(facts.workload, facts.policy) {
+    let method = match restart::method(facts, record) {
         None | Some(RestartMethod::Rerun) => return Ok(None),
         Some(method) => method,
     };
@@ -83,7 +83,7 @@ pub fn old_pods(
 /// Takes a change as far as it can go now.
 pub fn advance(gates: &Gates, notes: &mut Notes) -> Result<Pending, Need> {
     let Gates { facts, change, record, now, .. } = *gates;
-    let Some(method) = RestartMethod::of(facts.workload, facts.policy) else {
+    let Some(method) = restart::method(facts, record) else {
         return Ok(Pending::Landed(Evidence::NoLastingPods));
     };
 

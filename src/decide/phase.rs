@@ -127,7 +127,13 @@ fn of_rollout(
     let may_need_rollback = record.shield.is_some() && rollout.available < rollout.desired;
     let is_awaited =
         has_change || is_canary || restart.repair || others_wait || may_need_rollback || facts.is_followed();
-    let stall = stall(facts, notes, now);
+    // For a moment, the controller may still report the failure that the rollback is to mend.
+    let stall = if restart.is_rollback && now < restart.at + BRIEF_WAIT {
+        notes.requeue_by(restart.at + BRIEF_WAIT);
+        None
+    } else {
+        stall(facts, notes, now)
+    };
     let finding = latest_finding(facts, restart, is_awaited, stall.is_some(), notes, now)?;
     warn_of_dead_nodes(finding.as_ref(), notes);
     let failure = match finding {

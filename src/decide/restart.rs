@@ -14,6 +14,14 @@ use crate::{
     },
 };
 
+/// How the workload's pods are replaced. `None` if they end by themselves.
+pub fn method(facts: &Facts, record: &Record) -> Option<RestartMethod> {
+    match record.shield {
+        Some(_) => RestartMethod::under_shield(facts.workload, facts.policy),
+        None => RestartMethod::of(facts.workload, facts.policy),
+    }
+}
+
 /// How a restart is to begin.
 #[derive(Debug)]
 pub struct Start {

@@ -26,6 +26,16 @@ impl RestartMethod {
 
     /// None for what is left alone: a Pod, and a Job or CronJob that has not asked to be run again.
     pub fn of(workload: &WorkloadObject, policy: &Policy) -> Option<RestartMethod> {
+        RestartMethod::choose(workload, policy, is_at_a_step_of_a_deploy(workload))
+    }
+
+    /// Under the shield, an Argo Rollout's stable pods keep their values while a deploy waits at a step.
+    /// `restartAt` would take the change to them past every step, so the change joins the deploy instead.
+    pub fn under_shield(workload: &WorkloadObject, policy: &Policy) -> Option<RestartMethod> {
+        RestartMethod::choose(workload, policy, false)
+    }
+
+    fn choose(workload: &WorkloadObject, policy: &Policy, keeps_template: bool) -> Option<RestartMethod> {
         // A strategy that is inherited from the Namespace is not enough for the riskier methods.
         let asks_for = |strategy| policy.strategy == strategy && policy.strategy_is_own;
         let without_template =
@@ -42,7 +52,7 @@ impl RestartMethod {
             PodReplacement::Replicas | PodReplacement::InPlace => Some(RestartMethod::Evict),
             PodReplacement::Aborted => Some(without_template),
             PodReplacement::Template | PodReplacement::Instantiate => {
-                if policy.strategy == Strategy::Evict || template_is_unsuitable(workload) {
+                if policy.strategy == Strategy::Evict || keeps_template || holder_has_own_pods(workload) {
                     Some(without_template)
                 } else {
                     Some(RestartMethod::Template)
@@ -52,20 +62,20 @@ impl RestartMethod {
     }
 }
 
-/// The cases in which a new template would be the wrong way to restart an Argo Rollout.
-fn template_is_unsuitable(workload: &WorkloadObject) -> bool {
-    // Someone's new image is waiting at a pause or an analysis. A new template would begin the steps
-    // again, and the stable pods would stay stale until that image is promoted, which may be never.
+/// Someone's new image is waiting at a pause or an analysis of an Argo Rollout. A new template would begin
+/// the steps again, and the stable pods would stay stale until that image is promoted, which may be never.
+fn is_at_a_step_of_a_deploy(workload: &WorkloadObject) -> bool {
     let rollout = workload.rollout;
     let is_at_a_step = match rollout.pause {
         Some(pause) => pause == PauseReason::Step,
         None => workload.is_argo_rollout() && rollout.controller_in_charge && !rollout.is_promoted,
     };
-    if is_at_a_step && !workload.update_is_only_a_restart() {
-        return true;
-    }
-    // The `workloadRef` names a ReplicaSet or a paused Deployment that runs pods of its own. A new
-    // template would replace only the Rollout's pods.
+    is_at_a_step && !workload.update_is_only_a_restart()
+}
+
+/// An Argo Rollout's `workloadRef` names a ReplicaSet or a paused Deployment that runs pods of its own. A
+/// new template would replace only the Rollout's pods.
+fn holder_has_own_pods(workload: &WorkloadObject) -> bool {
     workload
         .template_holder
         .as_ref()

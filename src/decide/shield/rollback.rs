@@ -6,8 +6,15 @@ use super::{bound_revision, contains_all, read_copies};
 use crate::{
     decide::{
         Action, Change, Facts, GroupId, Need, Phase, Plan, RestartAction, Role, RolloutRequest,
-        ScheduleDecision, Transition, Urgency, change::digest_of_drift, decision::Notes, gates::Gates,
-        hold::Hold, lifecycle::Assessment, order::named_keys, plan::PlannedState, restart,
+        ScheduleDecision, Transition, Urgency,
+        change::digest_of_drift,
+        decision::Notes,
+        gates::Gates,
+        hold::{Hold, explain_pause},
+        lifecycle::Assessment,
+        order::named_keys,
+        plan::PlannedState,
+        restart,
     },
     model::{
         CopyRef, Data, Digest, PauseReason, PodSet, RestartMethod, SmallMap, SourceRef, Status, Time,
@@ -54,10 +61,22 @@ pub fn hold(gates: &Gates) -> Option<Hold> {
     }
 
     let mut cause = truncate(&rolled_back.cause, MAX_CAUSE_BYTES).to_owned();
-    if let Phase::Failed(failure) = phase
-        && record.restart.as_ref().is_some_and(|restart| restart.is_rollback)
-    {
-        cause = format!("{cause}, and the rollback has failed too, as {}", failure.cause);
+    if record.restart.as_ref().is_some_and(|restart| restart.is_rollback) {
+        match phase {
+            Phase::Failed(failure) => {
+                cause += &format!(", and the rollback has failed too, as {}", failure.cause)
+            }
+            // An Argo Rollout takes a rollback through its steps, and the rejected values serve meanwhile.
+            Phase::Paused(pause) => {
+                cause += &format!(", but the rollback has not ended: {}", explain_pause(*pause).1)
+            }
+            Phase::Blocked(why) => cause += &format!(", but the rollback has not ended: {why}"),
+            Phase::Idle
+            | Phase::Applying
+            | Phase::Baking(_)
+            | Phase::Superseded { .. }
+            | Phase::Succeeded => {}
+        }
     }
     Some(Hold::RolledBack(cause))
 }
@@ -337,7 +356,7 @@ impl<'a> Rollback<'a> {
             let plan = Plan::Template { checksum: earlier.checksum.clone() };
             return Ok(plan.state(facts.workload, now));
         }
-        let method = RestartMethod::of(facts.workload, facts.policy).unwrap_or(RestartMethod::Template);
+        let method = restart::method(facts, record).unwrap_or(RestartMethod::Template);
         let old_pods = PodSet::of(pods.iter().copied());
         Ok(Plan::new(facts.workload, method, &restart::token(facts, record), old_pods, at)
             .state(facts.workload, now))
