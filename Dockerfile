@@ -7,6 +7,7 @@ RUN if [ -n "$TARGETARCH" ] && [ "$TARGETARCH" != "$(dpkg --print-architecture)"
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY scripts/static.sh scripts/
+COPY charts/freshen/recipes.yaml charts/freshen/
 COPY src src
 RUN scripts/static.sh /out "$TARGETARCH"
 

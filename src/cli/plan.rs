@@ -10,6 +10,7 @@ use super::{
     connection::ClusterArgs,
     exit,
     files::{FileArgs, FileEntry},
+    method::Method,
     output::{Identity, OutputArgs, Table, say, warn},
     position::{self, Position},
     selection::{SelectionArgs, warn_of_refusals},
@@ -49,6 +50,8 @@ struct Effect {
     held: Option<Reason>,
     message: String,
     changes: Vec<Changed>,
+    #[serde(flatten)]
+    method: Method,
     #[serde(flatten)]
     position: Position,
 }
@@ -200,8 +203,10 @@ impl Effect {
 
         let identity = Identity::from(&after.workload.id);
         let position = Position::new(after, waits);
+        let method = Method::from(&after.in_place);
         if status.state().is_stopped() {
             return Some(Effect {
+                method,
                 identity,
                 held: Some(status.reason),
                 message: status.message.clone(),
@@ -209,7 +214,7 @@ impl Effect {
                 position,
             });
         }
-        Some(Effect { identity, held: None, message: String::new(), changes, position })
+        Some(Effect { identity, held: None, message: String::new(), changes, method, position })
     }
 }
 
@@ -230,7 +235,10 @@ fn table(effects: &[Effect], all_namespaces: bool) -> String {
     for effect in effects {
         let (result, cause) = match effect.held {
             Some(reason) => (format!("{} ({reason})", reason.state()), effect.message.clone()),
-            None => ("restart".into(), join_truncated(effect.changes.iter().map(|changed| &changed.text))),
+            None => {
+                let changes = join_truncated(effect.changes.iter().map(|changed| &changed.text));
+                (effect.method.name.into(), changes + &effect.method.clause())
+            }
         };
         let mut cells = vec![effect.identity.target.clone(), result, cause];
         if has_order {

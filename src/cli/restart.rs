@@ -7,12 +7,15 @@ use super::{
     connection::ClusterArgs,
     exit,
     output::{print_line, say, warn},
+    recipes::ReloadArgs,
     selection::{SelectionArgs, warn_of_refusals},
 };
 use crate::{
     cluster::{Cluster, Error},
-    execute::{LeftAlone, ManualRestart, RemainingPods, RestartOptions, Run},
-    model::{Pod, RestartMethod, parse_duration},
+    decide::describe_reload,
+    execute::{LeftAlone, ManualReload, ManualRestart, ReloadStep, RemainingPods, RestartOptions, Run},
+    manifest,
+    model::{Annotations, Pod, RestartMethod, join_truncated, parse_duration, recipe},
     state::Workload,
     view::{Roster, Selection},
 };
@@ -50,6 +53,13 @@ pub struct Args {
     /// End an interrupted restart where it is, and restore the replica count
     #[arg(long, conflicts_with = "dry_run")]
     abort: bool,
+
+    /// Reload the pods in place, by the recipe that freshen.dev/reload names; the shipped recipes are built in
+    #[arg(long, conflicts_with = "abort")]
+    reload: bool,
+
+    #[command(flatten)]
+    recipes: ReloadArgs,
 }
 
 impl Args {
@@ -79,6 +89,10 @@ impl Args {
                 continue;
             }
             let namespace = cluster.namespace_annotations(&workload.id.namespace).await?;
+            if self.reload {
+                self.reload_in_place(&cluster, workload, &namespace).await?;
+                continue;
+            }
             let restart = match ManualRestart::new(&cluster, workload, &namespace) {
                 Ok(restart) => restart,
                 Err(left_alone) => {
@@ -98,6 +112,55 @@ impl Args {
             }
         }
         exit(!any_refused)
+    }
+
+    async fn reload_in_place(
+        &self,
+        cluster: &Cluster,
+        workload: &Workload,
+        namespace: &Annotations,
+    ) -> Result<(), String> {
+        let id = &workload.id;
+        let recipes = self.recipes.read_file()?.map_or_else(|| manifest::recipes(recipe::SHIPPED), Ok)?;
+        let Some(name) = workload.recorded_policy(namespace).reload else {
+            return Err(format!("{id} names no recipe: annotate it with freshen.dev/reload"));
+        };
+        let Some(recipe) = recipes.iter().find(|recipe| recipe.name == name) else {
+            return Err(format!("{id} names the recipe {name}: give --reload-recipes a file that has it"));
+        };
+        let kubelet_delay = self.recipes.kubelet_delay;
+        let reload = ManualReload {
+            cluster,
+            workload,
+            recipe,
+            kubelet_delay,
+            poll_interval: self.options().poll_interval,
+        };
+
+        if self.dry_run {
+            let order =
+                reload.order().await.map_err(|why| format!("{id} cannot be reloaded, since {why}"))?;
+            let sources = join_truncated(order.values.keys());
+            self.report(
+                workload,
+                format_args!("would be reloaded by the recipe {name}, on the current {sources}"),
+            );
+            return Ok(());
+        }
+        let report = |step: &ReloadStep| match step {
+            ReloadStep::Moved(pods) => {
+                for pod in pods {
+                    self.report(workload, format_args!("pod/{pod} is reloaded"));
+                }
+            }
+            ReloadStep::Waiting(what) => self.report(workload, format_args!("waiting: {what}")),
+            ReloadStep::Done { pods, unproved } => self.report(workload, describe_reload(*pods, *unproved)),
+            ReloadStep::Failed(_) | ReloadStep::CannotRun(_) => {}
+        };
+        reload
+            .run(self.timeout, report)
+            .await
+            .map_err(|why| format!("the reload of {id} has stopped, since {why}"))
     }
 
     fn options(&self) -> RestartOptions {

@@ -12,6 +12,7 @@ use self::logging::LogFormat;
 use super::{
     Outcome,
     connection::{ClusterArgs, name, namespace},
+    recipes::ReloadArgs,
     switch::Switch,
 };
 use crate::{
@@ -107,16 +108,23 @@ pub struct Args {
     /// Keep new pods on the values that their siblings run, and take a failed restart back: configmaps[,secrets]
     #[arg(long, env = "FRESHEN_SHIELD", value_name = "KINDS", value_delimiter = ',', value_parser = source_kind)]
     shield: Vec<SourceKind>,
+
     /// Where the shield serves its admission webhook, /pods
     #[arg(long, env = "FRESHEN_WEBHOOK_LISTEN", default_value = "127.0.0.1:8443", value_name = "ADDRESS")]
     webhook_listen: SocketAddr,
+
     /// The folder with that webhook's tls.crt and tls.key, which are read again when they change
     #[arg(long, env = "FRESHEN_WEBHOOK_TLS", value_name = "DIR")]
     webhook_tls: Option<PathBuf>,
+
     /// Issue that certificate instead, and keep it in the caBundle of this MutatingWebhookConfiguration
     #[arg(long, env = "FRESHEN_WEBHOOK_CONFIGURATION", value_name = "NAME", value_parser = name)]
     #[arg(conflicts_with = "webhook_tls")]
     webhook_configuration: Option<String>,
+
+    #[command(flatten)]
+    reload: ReloadArgs,
+
     /// Log what would be done, and write nothing
     #[arg(long, env = "FRESHEN_DRY_RUN", switch = false)]
     dry_run: bool,
@@ -197,6 +205,8 @@ impl Args {
                 shared_sources: self.shared_sources.clone(),
                 has_prometheus: prometheus.is_some(),
                 shield: if pod_webhook.is_some() { self.shield.clone() } else { Vec::new() },
+                recipes: self.reload.read_file()?.unwrap_or_default(),
+                kubelet_delay: self.reload.kubelet_delay,
             },
             dry_run: self.dry_run,
             lease: self.leader_elect.then(|| self.lease_name.clone()),

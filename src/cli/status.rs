@@ -222,7 +222,7 @@ impl Args {
         );
         for OrderedRow { row, position, shielded } in rows {
             let changed = match row.reason {
-                Reason::Restarting => row.message.clone(),
+                Reason::Restarting | Reason::Reloading => row.message.clone(),
                 _ => join_truncated(row.changes.iter().map(|changed| &changed.text)),
             };
             let since = row.since.map(|since| age(since, now)).unwrap_or_default();

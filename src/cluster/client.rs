@@ -23,7 +23,7 @@ pub(super) type BuiltRequest = Result<Request<Vec<u8>>, request::Error>;
 /// A connection to one API server. Clones share the connection and the clock.
 #[derive(Clone)]
 pub struct Cluster {
-    client: Client,
+    pub(super) client: Client,
     /// The server's URL, for error messages.
     pub(super) server: Arc<str>,
     clock: Arc<ServerClock>,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Change, Memory, RolloutRequest, Surge, Transition, pending::Evidence};
+use super::{Change, InPlace, Memory, ReloadOrder, RolloutRequest, Surge, Transition, pending::Evidence};
 use crate::{
     model::{Pod, Status, Time, Warning, dialect::Leftover},
     state::{Progress, Record},
@@ -25,6 +25,8 @@ pub struct Decision {
     pub request: Option<RolloutRequest>,
     /// The change that has not reached the pods, if there is one.
     pub change: Option<Change>,
+    /// Whether a reload is enough for that change.
+    pub in_place: InPlace,
     /// Why a change has turned out to need no restart, if this decision found that.
     pub landed: Option<Evidence>,
     /// When the change will have been quiet for long enough, if it has not been yet.
@@ -48,6 +50,8 @@ pub enum Action {
     Restart(Box<RestartAction>),
     /// Take one step of a restart that needs several, such as one pod by pod.
     Step(StepAction),
+    /// Let a reload go on.
+    Reload(Box<ReloadOrder>),
     /// Delete a pod that is not Ready and keeps its workload from rolling.
     DeletePod(Box<Pod>),
     /// End a state that Reloader or Wave left the workload in.
@@ -57,13 +61,14 @@ pub enum Action {
 }
 
 impl Action {
-    /// Whether the action can make a pod go. No such action is taken during a pause.
+    /// Whether the action can make a pod go, or reload one. No such action is taken during a pause.
     pub fn disturbs_pods(&self) -> bool {
         match self {
             Action::None | Action::WriteRecord | Action::RemoveRecord => false,
             // Ending a run removes its extra replica, and taking over may resume a paused Deployment.
             Action::Restart(_)
             | Action::Step(_)
+            | Action::Reload(_)
             | Action::DeletePod(_)
             | Action::TakeOver(_)
             | Action::Surge(_) => true,
@@ -79,6 +84,7 @@ impl Action {
             Action::Restart(_) => "restart",
             Action::Step(StepAction::Advance) => "advance-restart",
             Action::Step(StepAction::Abort) => "abort-restart",
+            Action::Reload(_) => "reload",
             Action::DeletePod(_) => "delete-pod",
             Action::TakeOver(_) => "take-over",
             Action::Surge(_) => "surge",

@@ -1,6 +1,6 @@
 //! The gates that concern one workload alone. Those that concern several are in [`super::schedule`].
 
-use super::{Change, Facts, Phase, bake, hold::Hold, shield, validation};
+use super::{Change, Facts, InPlace, Phase, bake, hold::Hold, reload, shield, validation};
 use crate::{
     model::{Digest, PauseReason, RestartMethod, Strategy, Time, WindowSetting},
     state::{CanaryStage, Record},
@@ -28,6 +28,7 @@ pub struct Gates<'a> {
     pub change: &'a Change,
     pub record: &'a Record,
     pub phase: &'a Phase,
+    pub in_place: &'a InPlace,
     /// The workload blocks a drain, so its restart waits for no window and no restart limit.
     pub blocks_drain: bool,
     pub now: Time,
@@ -40,8 +41,9 @@ impl Gates<'_> {
         let in_order = [
             shield::hold(self),
             validation::check(facts, self.change, self.record, self.now).map(Hold::Invalid),
+            reload::hold_after_refusal(self),
             self.paused_rollout(),
-            (method == RestartMethod::EvictOnRequest).then_some(Hold::OnDelete),
+            (method == RestartMethod::EvictOnRequest && !self.in_place.is_reload()).then_some(Hold::OnDelete),
             (!facts.untracked_missing.is_empty())
                 .then(|| Hold::SourceMissing(facts.untracked_missing.clone())),
             facts.pause().map(Hold::Paused),
@@ -122,6 +124,8 @@ impl Gates<'_> {
     fn is_previous_restart_under_way(&self) -> bool {
         let workload = self.facts.workload;
         match self.phase {
+            // The kubelet brings the later change to the pods anyway, so that takes the reload's place.
+            Phase::Applying if reload::run_of(self.facts).is_some() => false,
             // A kind whose controller reports nothing would otherwise be waited for until the timeout.
             Phase::Applying => !workload.rollout.never_observed || workload.progress.is_some(),
             // A bake of minutes is for values that are now outdated, and must not hold up their correction.

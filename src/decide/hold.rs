@@ -14,6 +14,8 @@ pub enum Hold {
     Undone,
     /// The shield has taken the change back, for this cause.
     RolledBack(String),
+    /// A restart would start the pods on files that a reload has failed on, for this cause.
+    ReloadFailed(String),
     /// The workload's own settings keep a new template from reaching its pods.
     RolloutPaused(PauseReason),
     /// The update strategy is OnDelete, and the workload has not itself asked for evictions.
@@ -46,6 +48,7 @@ impl Hold {
         match self {
             Hold::Undone => Reason::Undone,
             Hold::RolledBack(_) => Reason::RolledBack,
+            Hold::ReloadFailed(_) => Reason::ReloadFailed,
             Hold::RolloutPaused(pause) => explain_pause(*pause).0,
             Hold::OnDelete => Reason::OnDelete,
             Hold::SourceMissing(_) => Reason::SourceMissing,
@@ -96,6 +99,9 @@ impl Hold {
             Hold::RolledBack(cause) => {
                 format!("it was rolled back, since {cause}; correct the source, or {approve} tries it again")
             }
+            Hold::ReloadFailed(cause) => format!(
+                "a restart would start its pods on files that failed to reload, as {cause}; correct those, or {approve} restarts it"
+            ),
             Hold::RolloutPaused(pause) => explain_pause(*pause).1.into(),
             Hold::OnDelete if facts.memory.record.as_ref().is_some_and(|record| record.shield.is_some()) => {
                 format!(

@@ -4,14 +4,14 @@
 //! [`Phase`]. `docs/architecture.md` has the diagram of both.
 
 use super::{
-    Action, Change, Facts, Need, Outcome, Phase, RolloutRequest, StepAction, Transition, Wait, bake,
+    Action, Change, Facts, InPlace, Need, Outcome, Phase, RolloutRequest, StepAction, Transition, Wait, bake,
     baseline, canary,
     decision::Notes,
     gates::{self, Gates},
     hold::{CANNOT_START, Hold},
     load, missing, order,
     pending::{self, Evidence, Pending},
-    phase, record_write, restart, shield, undo, validation, warnings,
+    phase, record_write, reload, restart, shield, undo, validation, warnings,
 };
 use crate::{
     model::{Reason, Status, Time, join_truncated},
@@ -26,6 +26,7 @@ const RECHECK_HALTED_RUN: std::time::Duration = std::time::Duration::from_secs(6
 pub struct Assessment {
     pub status: Option<Status>,
     pub change: Option<Change>,
+    pub in_place: InPlace,
     pub landed: Option<Evidence>,
     pub debounce_ends: Option<Time>,
     pub request: Option<RolloutRequest>,
@@ -69,11 +70,16 @@ pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -
     record.canary = canary::next_state(facts, &record, &phase, has_current_values, notes, now);
     order::clear_unbaked(facts, &phase, &mut record, notes, now);
     order::warn_of_problems(facts, notes, now);
+    let in_place = reload::choose(facts, &record, &phase, change.as_ref(), notes)?;
+    let lacks_a_source = (missing_source.is_some() && !is_contained) || !facts.untracked_missing.is_empty();
+    // The kubelet brings any later change to the pods of a reload, whether or not it has passed the gates.
+    let is_overtaken = reload::run_of(facts).is_some() && unshielded_change.is_some();
+    let step = next_step(facts, lacks_a_source || is_overtaken, obstacle.is_some(), now);
     let mut assessment = Assessment {
         success: phase::newly_succeeded(&phase, &record, notes, now),
         unblock: phase::pod_in_the_way(facts, &record, &phase, now)
             .map(|pod| Action::DeletePod(Box::new(pod.clone()))),
-        step: next_step(facts, (missing_source.is_some() && !is_contained) || obstacle.is_some(), now),
+        step,
         is_contained,
         ..Assessment::default()
     };
@@ -83,6 +89,9 @@ pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -
         (None, None) => {
             record.pending = None;
             record.rolled_back = None;
+            if !lacks_a_source {
+                assessment.write = reload::consider_fallback(facts, &record, notes, now)?;
+            }
             phase.status(facts, &record)
         }
         (None, Some(status)) => status,
@@ -92,9 +101,17 @@ pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -
             status
         }
         (Some(change), None) => {
-            let old_pods = pending::old_pods(facts, change, &record, notes)?;
+            let old_pods = pending::old_pods(facts, change, &record, &in_place, notes)?;
             record_write::set_pending(&mut record, change.to_pending(old_pods));
-            let gates = Gates { facts, change, record: &record, phase: &phase, blocks_drain, now };
+            let gates = Gates {
+                facts,
+                change,
+                record: &record,
+                phase: &phase,
+                in_place: &in_place,
+                blocks_drain,
+                now,
+            };
             let pending = pending::advance(&gates, notes)?;
             let wait = match &pending {
                 Pending::Queued { hold: Some(Hold::Scheduler(wait)), .. } => Some(wait.clone()),
@@ -107,6 +124,8 @@ pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -
             status
         }
     };
+
+    assessment.in_place = in_place;
 
     // 5. What has to be stored?
     match (change, assessment.landed) {
@@ -206,6 +225,12 @@ fn obstacle_to_run(
     if !facts.untracked_missing.is_empty() {
         return Some(format!("{} does not exist, {CANNOT_START}", join_truncated(&facts.untracked_missing)));
     }
+    if reload::run_of(facts).is_some() {
+        return match change {
+            Some(change) => reload::awaits_later_change(facts, change, notes, now),
+            None => reload::obstacle(facts, record),
+        };
+    }
     let change = change?;
     if gates::is_approved(facts, record, change) {
         return None;
@@ -230,13 +255,17 @@ fn obstacle_to_run(
     Some(explanation)
 }
 
-fn next_step(facts: &Facts, successor_would_fail: bool, now: Time) -> Option<Action> {
+/// A reload that is blocked still has to notice that someone has replaced its pods.
+fn next_step(facts: &Facts, would_harm_pods: bool, is_blocked: bool, now: Time) -> Option<Action> {
     facts.workload.operator_progress()?;
     if load::has_forged_progress(facts, now) {
         return Some(Action::Step(StepAction::Abort));
     }
-    if successor_would_fail {
+    if would_harm_pods {
         return None;
     }
-    Some(Action::Step(StepAction::Advance))
+    if let Some(order) = reload::order(facts) {
+        return Some(Action::Reload(Box::new(order)));
+    }
+    if is_blocked { None } else { Some(Action::Step(StepAction::Advance)) }
 }

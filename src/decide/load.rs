@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Facts, Need, Role};
+use super::{Facts, Need, Role, reload};
 use crate::{
     model::{ResourceVersion, SourceRef, Time, kinds},
     state::Record,
@@ -16,6 +16,7 @@ pub fn record(facts: &Facts, now: Time) -> Result<Record, Need> {
         return Ok(Record {
             uid: facts.workload.uid.clone(),
             shared: shared_sources(facts),
+            recipe: reload::known_recipe(facts),
             ..Record::default()
         });
     };
@@ -34,6 +35,7 @@ pub fn record(facts: &Facts, now: Time) -> Result<Record, Need> {
     record.unbaked.retain(|source| facts.sources.contains_key(source));
     if facts.rules.role == Role::Operator {
         record.shared = shared_sources(facts);
+        record.recipe = reload::known_recipe(facts);
     }
     Ok(record)
 }

@@ -26,6 +26,7 @@ mod phase;
 mod plan;
 mod pod_by_pod;
 mod record_write;
+mod reload;
 mod restart;
 mod rules;
 mod schedule;
@@ -56,6 +57,7 @@ pub use order::named_keys;
 use phase::Phase;
 pub use plan::Plan;
 pub use pod_by_pod::{Move, next_move};
+pub use reload::{InPlace, ReloadMove, ReloadOrder, container_for as reload_container, next_reload_move};
 pub use rules::{Rate, Role, Rules};
 pub use schedule::{Activity, CanaryRun, GroupId, Reading, RolloutRequest, Scheduler, Stage, TriedKey};
 use schedule::{CanaryRank, ChangedSource, Condition, Failed, OldCopies, ScheduleDecision, Urgency, Wait};
@@ -64,7 +66,7 @@ pub use shield::{
     request_for as rollback_request, values_for,
 };
 pub use surge::Surge;
-pub use transition::Transition;
+pub use transition::{Transition, describe_reload};
 
 use crate::{
     model::{Reason, Status, Time},
@@ -117,6 +119,7 @@ pub fn decide(facts: &Facts, now: Time) -> Result<Decision, Need> {
         requeue_at: notes.requeue_at,
         request: assessment.request,
         change: assessment.change,
+        in_place: assessment.in_place,
         landed: assessment.landed,
         debounce_ends: assessment.debounce_ends,
         warnings: notes.warnings,

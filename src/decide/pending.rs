@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::{
-    Change, Facts, Need, Phase, RolloutRequest, ScheduleDecision, StartedBy, Urgency, Wait, canary,
+    Change, Facts, InPlace, Need, Phase, RolloutRequest, ScheduleDecision, StartedBy, Urgency, Wait, canary,
     decision::Notes,
     gates::{self, Gates},
     health,
     hold::Hold,
-    order, phase,
+    order, phase, reload,
     restart::{self, Start},
     shield,
     stale_pods::{self, OldPodsState},
@@ -58,6 +58,7 @@ pub fn old_pods(
     facts: &Facts,
     change: &Change,
     record: &Record,
+    in_place: &InPlace,
     notes: &mut Notes,
 ) -> Result<Option<OldPods>, Need> {
     // The successor of an old pod would be old too, so there is nothing to follow.
@@ -74,7 +75,7 @@ pub fn old_pods(
     if let Some(expected) = stale_pods::expected_to_go(facts, change, notes)? {
         return Ok(Some(expected));
     }
-    if method.goes_pod_by_pod() || facts.policy.strategy == Strategy::Notify {
+    if method.goes_pod_by_pod() || in_place.is_reload() || facts.policy.strategy == Strategy::Notify {
         return Ok(Some(stale_pods::to_be_replaced(facts, change)?));
     }
     Ok(None)
@@ -151,7 +152,7 @@ pub fn advance(gates: &Gates, notes: &mut Notes) -> Result<Pending, Need> {
 fn follow(gates: &Gates, old_pods: &OldPods, notes: &mut Notes) -> Result<Option<Pending>, Need> {
     let Gates { facts, change, now, .. } = *gates;
     let rollout = facts.workload.rollout;
-    let state = stale_pods::state_of(facts, old_pods)?;
+    let state = stale_pods::state_of(facts, old_pods, |pod| reload::is_reloaded_by_hand(gates, pod))?;
     if matches!(state, OldPodsState::Remaining | OldPodsState::Retiring) {
         // Pods are not watched, and one can be replaced without a trace in its workload's status.
         let pause = (now.since(change.first.at) / 2).clamp(Duration::from_secs(2), Duration::from_secs(900));

@@ -9,7 +9,7 @@ use super::{
     decision::{BRIEF_WAIT, Notes},
     hold::explain_pause,
     inspection::{Finding, INSPECT_AFTER_IF_AWAITED, inspect, latest_finding},
-    order,
+    order, reload,
 };
 use crate::{
     model::{PauseReason, Pod, Reason, Rollout, Status, Time, WarningReason, join_truncated, show_duration},
@@ -161,7 +161,7 @@ fn of_run(facts: &Facts, restart: &Restart, progress: &Progress) -> Phase {
         return Phase::Blocked(explanation);
     }
     if let Some(cause) = &progress.failure {
-        if restart.is_superseded_by(facts.workload) {
+        if restart.is_superseded_by(facts.workload) && progress.reload.is_none() {
             return Phase::Superseded { failure: Some(cause.clone()) };
         }
         return Phase::Failed(Failure { at: progress.since, cause: cause.clone() });
@@ -268,6 +268,14 @@ pub fn store(facts: &Facts, phase: &Phase, record: &mut Record, notes: &mut Note
         }
     };
     let Some(restart) = &mut record.restart else { return };
+    // A reload may wait minutes for one slow pod, and puts no load on the cluster meanwhile.
+    if reload::run_of(facts).is_some() {
+        if now >= restart.at + BRIEF_WAIT {
+            notes.memory.restart_has_stopped = true;
+        } else {
+            notes.requeue_by(restart.at + BRIEF_WAIT);
+        }
+    }
     let serves_old_values = notes.memory.restart.may_have_old_pods() && facts.workload.rollout.available > 0;
     notes.memory.outcome = match phase {
         Phase::Idle | Phase::Succeeded => Outcome::Done,
@@ -313,7 +321,8 @@ pub fn store(facts: &Facts, phase: &Phase, record: &mut Record, notes: &mut Note
 
 /// The transition for a restart that this operator has seen under way, and that has now succeeded.
 pub fn newly_succeeded(phase: &Phase, record: &Record, notes: &mut Notes, now: Time) -> Option<Transition> {
-    let restart = record.restart.as_ref()?;
+    // A reload reports its own end.
+    let restart = record.restart.as_ref().filter(|restart| restart.reload.is_none())?;
     match phase {
         Phase::Applying => notes.memory.reports_success = true,
         Phase::Baking(_) if restart.bake.is_some() => notes.memory.reports_success = true,
@@ -351,8 +360,10 @@ impl Phase {
         let sources = || restarted_sources(record);
         let restart = record.restart.as_deref();
         let is_bake_shown = restart.and_then(|restart| restart.bake?.seconds).is_some();
+        let is_reload = restart.is_some_and(|restart| restart.reload.is_some());
         let (reason, message) = match self {
             Phase::Idle | Phase::Succeeded => return Status::new(Reason::UpToDate, "", None),
+            Phase::Applying if is_reload => (Reason::Reloading, sources()),
             Phase::Applying => (Reason::Restarting, sources()),
             Phase::Baking(_) if !is_bake_shown => return Status::new(Reason::UpToDate, "", None),
             Phase::Baking(wait) => (wait.reason(), format!("{}: {wait}", sources())),
@@ -367,6 +378,10 @@ impl Phase {
             Phase::Superseded { failure: Some(cause) } => (
                 Reason::RolloutFailed,
                 format!("{}: a later deploy has failed, as {cause}; repair or undo that deploy", sources()),
+            ),
+            Phase::Failed(Failure { cause, .. }) if is_reload => (
+                Reason::ReloadFailed,
+                format!("{}: the reload has failed, as {cause}; correct the source", sources()),
             ),
             Phase::Failed(Failure { cause, .. }) if restart.is_some_and(Restart::was_failing_before) => (
                 Reason::RolloutFailed,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::{
     model::{Digest, PodReplacement, PodSet, RestartMethod, Time, truncate},
-    state::{Author, Extra, Progress, Task, Workload},
+    state::{Author, Extra, Progress, ReloadRun, Task, Workload},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,6 +22,8 @@ pub enum Plan {
     RestartAt { pods: PodSet, at: Time },
     /// Create the Job of this name.
     Rerun { job: String },
+    /// Have the programs in `pods` read their files again.
+    Reload { pods: PodSet, run: Box<ReloadRun> },
 }
 
 /// What a plan leaves on the workload. The first two fields go into the record's `restart`.
@@ -57,13 +59,16 @@ impl Plan {
     pub fn state(&self, workload: &Workload, now: Time) -> PlannedState {
         let (checksum, pods) = match self {
             Plan::Template { checksum } => (checksum.clone(), None),
-            Plan::Evict { pods, .. } | Plan::RestartAt { pods, .. } => {
+            Plan::Evict { pods, .. } | Plan::RestartAt { pods, .. } | Plan::Reload { pods, .. } => {
                 (workload.checksum.clone(), Some(pods.clone()))
             }
             Plan::Rerun { .. } => (workload.checksum.clone(), None),
         };
-        let progress =
+        let mut progress =
             self.task(workload).map(|task| Progress::new(&workload.uid, Author::Operator, task, now));
+        if let (Plan::Reload { run, .. }, Some(progress)) = (self, &mut progress) {
+            progress.reload = Some(run.clone());
+        }
         PlannedState { checksum, pods, progress }
     }
 
@@ -77,6 +82,7 @@ impl Plan {
             Plan::Evict { pods, extra } => Some(Task::Evict { pods: pods.clone(), extra: *extra }),
             Plan::RestartAt { at, .. } => Some(Task::RestartAt { at: *at }),
             Plan::Rerun { job } => Some(Task::Rerun { job: job.clone() }),
+            Plan::Reload { pods, .. } => Some(Task::Await { pods: pods.clone() }),
         }
     }
 }

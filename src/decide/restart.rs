@@ -3,13 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Facts, Memory, Need, Outcome, Plan, RestartAction, RestartProgress, Transition, bake, canary,
+    Facts, InPlace, Memory, Need, Outcome, Plan, RestartAction, RestartProgress, Transition, bake, canary,
     change::digest_of_drift, decision::Notes, gates::Gates, health, order, plan::PlannedState, shield,
 };
 use crate::{
     model::{Digest, PodSet, RestartMethod, Time},
     state::{
-        CanaryKeys, Copies, Record, Revision, SourceEntries,
+        CanaryKeys, Copies, Record, ReloadRun, Revision, SourceEntries,
         record::{FirstObserved, OldPodsCause, Restart},
     },
 };
@@ -34,6 +34,8 @@ pub struct Start {
     copies: Option<Copies>,
     /// The pods to replace, if the plan goes pod by pod.
     old_pods: PodSet,
+    /// How many pods are not Ready, if the plan is a reload.
+    unready: u32,
 }
 
 impl Start {
@@ -49,15 +51,20 @@ impl Start {
             // A canary whose every failure was excused would pass on any value.
             ailing = ailing.min(gates.facts.workload.rollout.desired.saturating_sub(1));
         }
+        let old_pods = pods_to_replace(gates, method)?;
+        if gates.in_place.is_reload() {
+            let unready = ReloadRun::count_unready(gates.facts.pods()?);
+            return Ok(Start { method, canary_keys, ailing, copies: None, old_pods, unready });
+        }
         let copies = shield::copies_for_restart(gates.facts, gates.record, notes, gates.now)?;
-        Ok(Start { method, canary_keys, ailing, copies, old_pods: pods_to_replace(gates, method)? })
+        Ok(Start { method, canary_keys, ailing, copies, old_pods, unready: 0 })
     }
 }
 
 fn pods_to_replace(gates: &Gates, method: RestartMethod) -> Result<PodSet, Need> {
     let Gates { facts, record, .. } = *gates;
     // Under the shield, a pod that was created since the edit has the old values too.
-    if record.shield.is_some() && method.goes_pod_by_pod() {
+    if record.shield.is_some() && method.goes_pod_by_pod() && !gates.in_place.is_reload() {
         return Ok(PodSet::of(facts.pods()?));
     }
     let old_pods = record.pending.as_ref().and_then(|pending| pending.old_pods.as_ref());
@@ -93,7 +100,17 @@ pub fn begin(gates: &Gates, start: &Start, memory: &Memory) -> RestartAction {
     record.unknown.forget_within("restart");
 
     let at = next_time(before, now);
-    let plan = Plan::new(workload, start.method, &token(facts, &record), start.old_pods.clone(), at);
+    let mut reload = None;
+    let plan = match gates.in_place {
+        InPlace::Reload(run) => {
+            reload = Some(run.sources.clone());
+            let run = Box::new(ReloadRun { began: at, unready: start.unready, ..ReloadRun::clone(run) });
+            Plan::Reload { pods: start.old_pods.clone(), run }
+        }
+        InPlace::NotAsked | InPlace::Restart(_) => {
+            Plan::new(workload, start.method, &token(facts, &record), start.old_pods.clone(), at)
+        }
+    };
     let planned = plan.state(workload, now);
     if let Some(copies) = &start.copies {
         add_revision(facts, &mut record, &planned, copies.clone());
@@ -114,13 +131,22 @@ pub fn begin(gates: &Gates, start: &Start, memory: &Memory) -> RestartAction {
         from,
         repeat: old_pods.is_some_and(|old_pods| old_pods.cause == OldPodsCause::Replaced),
         ailing_before: start.ailing,
+        reload,
         past_halt: shield::is_past_halt(gates),
         bake: bake::for_new_restart(facts, before, at),
         ..without_change(facts, before, &planned, at, repair)
     }));
 
     let role = if record.canary.is_some() { ", as the canary" } else { "" };
-    let transition = Transition::Restarted { cause: format!("{change}{role}"), changed_at: change.first.at };
+    let changed_at = change.first.at;
+    let transition = match gates.in_place {
+        InPlace::NotAsked => Transition::Restarted { cause: format!("{change}{role}"), changed_at },
+        InPlace::Restart(why) => Transition::Restarted {
+            cause: format!("{change}{role}, and did not reload it, since {why}"),
+            changed_at,
+        },
+        InPlace::Reload(_) => Transition::ReloadBegun(format!("{change}{role}")),
+    };
     RestartAction { record, progress: planned.progress, transition }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{str::FromStr, time::Duration};
 
-use crate::model::{MaintenanceWindows, Pattern, SourceKind, SourceRef, parse_duration};
+use crate::model::{MaintenanceWindows, Pattern, Recipe, SourceKind, SourceRef, parse_duration};
 
 /// Who is deciding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +45,10 @@ pub struct Rules {
     pub has_prometheus: bool,
     /// The kinds of source that are shielded. It is empty if the shield is off.
     pub shield: Vec<SourceKind>,
+    /// The recipes that workloads may name.
+    pub recipes: Vec<Recipe>,
+    /// The longest that a kubelet takes to refresh a pod's files by itself.
+    pub kubelet_delay: Duration,
 }
 
 impl Rules {
@@ -71,6 +75,8 @@ impl Rules {
             shared_sources: Vec::new(),
             has_prometheus: false,
             shield: Vec::new(),
+            recipes: Vec::new(),
+            kubelet_delay: Duration::ZERO,
         }
     }
 }

@@ -43,6 +43,12 @@ fn started_before(facts: &Facts, pod: &Pod, drift: &Drift) -> Result<bool, Need>
         return Ok(true);
     }
 
+    // A reload is as good as a start.
+    let reloaded_on = pod.reloaded.as_ref().and_then(|reloaded| reloaded.sources.0.get(&drift.source));
+    if reloaded_on.is_some_and(|version| *version >= drift.unchanged_until && *version < drift.last.version) {
+        return Ok(false);
+    }
+
     // The write may have been a label or a failed probe. The timestamps tell, if the edit has one.
     let Some(edited) = drift.first.written else { return Ok(false) };
     if pod.starts.iter().chain([&pod.created]).any(|start| *start + KUBELET_LAG >= edited) {
@@ -165,7 +171,11 @@ pub enum OldPodsState {
     Remaining,
 }
 
-pub fn state_of(facts: &Facts, old_pods: &OldPods) -> Result<OldPodsState, Need> {
+pub fn state_of(
+    facts: &Facts,
+    old_pods: &OldPods,
+    is_reloaded: impl Fn(&Pod) -> bool,
+) -> Result<OldPodsState, Need> {
     if old_pods.pods.is_empty() {
         return Ok(OldPodsState::Gone);
     }
@@ -176,7 +186,7 @@ pub fn state_of(facts: &Facts, old_pods: &OldPods) -> Result<OldPodsState, Need>
         return Ok(OldPodsState::BeingReplaced);
     }
     let mut remaining = facts.pods()?;
-    remaining.retain(|pod| old_pods.pods.contains(pod));
+    remaining.retain(|pod| old_pods.pods.contains(pod) && !is_reloaded(pod));
     if remaining.is_empty() {
         Ok(OldPodsState::Gone)
     } else if remaining.iter().all(|pod| facts.workload.is_retiring(pod)) {

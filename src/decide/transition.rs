@@ -22,9 +22,18 @@ pub enum Transition {
     },
     /// The patch that begins a return to the last good values was applied.
     RollbackBegun(String),
+    /// The patch that begins a reload was applied.
+    ReloadBegun(String),
+    /// A reload has reached every pod. In `unproved` of them, the files were not seen to arrive.
+    Reloaded {
+        sources: String,
+        pods: usize,
+        unproved: usize,
+    },
     /// A dry run has decided on a restart.
     WouldRestart {
         cause: String,
+        is_reload: bool,
     },
     /// The workload is held, has failed, cannot be judged, or has been waiting for a while.
     Stopped(Status),
@@ -41,6 +50,8 @@ impl Transition {
         match self {
             Transition::Restarted { .. } | Transition::RollbackBegun(_) => "Restarted".into(),
             Transition::RestartSucceeded { .. } => "RestartSucceeded".into(),
+            Transition::ReloadBegun(_) => "Reloading".into(),
+            Transition::Reloaded { .. } => "Reloaded".into(),
             Transition::WouldRestart { .. } => "WouldRestart".into(),
             Transition::Stopped(status) => status.reason.to_string(),
             Transition::PodDeleted(_) => "PodDeleted".into(),
@@ -59,7 +70,12 @@ impl Transition {
             Transition::RestartSucceeded { sources, took } => {
                 format!("the restart for {sources} succeeded after {}s", took.as_secs())
             }
-            Transition::WouldRestart { cause } => format!("would restart for {cause}"),
+            Transition::ReloadBegun(cause) => format!("reloading for {cause}"),
+            Transition::Reloaded { sources, pods, unproved } => {
+                format!("{} for {sources}", describe_reload(*pods, *unproved))
+            }
+            Transition::WouldRestart { cause, is_reload: false } => format!("would restart for {cause}"),
+            Transition::WouldRestart { cause, is_reload: true } => format!("would reload for {cause}"),
             Transition::Stopped(status) => format!("{}: {}", status.state(), status.message),
             Transition::PodDeleted(name) => {
                 format!(
@@ -77,6 +93,8 @@ impl Transition {
             Transition::Restarted { .. }
             | Transition::RestartSucceeded { .. }
             | Transition::RollbackBegun(_)
+            | Transition::ReloadBegun(_)
+            | Transition::Reloaded { .. }
             | Transition::WouldRestart { .. }
             | Transition::PodDeleted(_)
             | Transition::Surged(_)
@@ -85,6 +103,15 @@ impl Transition {
             Transition::Warning(_) => true,
         }
     }
+}
+
+/// Says how many pods were reloaded, and in how many of them the files were not seen to arrive.
+pub fn describe_reload(pods: usize, unproved: usize) -> String {
+    let reloaded = format!("reloaded {pods} {}", if pods == 1 { "pod" } else { "pods" });
+    if unproved == 0 {
+        return reloaded;
+    }
+    format!("{reloaded} (in {unproved}, the arrival of the files was not proved, but waited for)")
 }
 
 /// The warnings and the hold that apply now and have not been announced yet.

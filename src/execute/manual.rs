@@ -230,7 +230,9 @@ impl<F: FnMut(RestartEvent)> Attempt<'_, F> {
         let patch = match plan {
             // The checksum is the operator's. The command restarts as `kubectl rollout restart` does.
             Plan::Template { .. } => workload.restarted_at_patch(now),
-            Plan::Evict { .. } | Plan::RestartAt { .. } | Plan::Rerun { .. } => json!({}),
+            Plan::Evict { .. } | Plan::RestartAt { .. } | Plan::Rerun { .. } | Plan::Reload { .. } => {
+                json!({})
+            }
         };
         let progress = match plan.task(workload) {
             // If this run supersedes one of the operator's, the operator has to go on following it.
@@ -252,6 +254,7 @@ impl<F: FnMut(RestartEvent)> Attempt<'_, F> {
         let old_pods = match &progress.task {
             Task::Evict { pods, .. } => pods.clone(),
             Task::RestartAt { at } => restart_at::old_pods(*at),
+            Task::Await { .. } if progress.reload.is_some() => return false,
             Task::Await { .. } => {
                 let is_over = rollout.is_settled() || rollout.pause == Some(PauseReason::Partition);
                 return is_recent && !is_over && self.restart.method == RestartMethod::Template;

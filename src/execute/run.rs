@@ -68,7 +68,7 @@ impl<'a> Run<'a> {
         Ok(run)
     }
 
-    pub(super) async fn read_without_pods(cluster: &'a Cluster, id: &WorkloadId) -> Result<Run<'a>, Error> {
+    pub async fn read_without_pods(cluster: &'a Cluster, id: &WorkloadId) -> Result<Run<'a>, Error> {
         let raw: Value = cluster.get(&collection_of(id), &id.name).await?;
         let workload = Workload::reduce(id.kind, &Object::deserialize(&raw).unwrap_or_default());
         let has_annotation = workload.progress.is_some();
@@ -149,7 +149,7 @@ impl<'a> Run<'a> {
 
     /// Sends `patch` and the progress in one request. It fails with a conflict if the workload has
     /// changed since it was read.
-    pub(super) async fn write(&mut self, progress: Option<Progress>, mut patch: Value) -> Result<(), Error> {
+    pub async fn write(&mut self, progress: Option<Progress>, mut patch: Value) -> Result<(), Error> {
         let changes_nothing = progress.is_none() && !self.has_annotation && patch == json!({});
         if !changes_nothing {
             let id = &self.workload.id;

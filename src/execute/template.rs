@@ -59,6 +59,10 @@ impl Patch {
         }
         if let Some(progress) = progress {
             annotations[annotation::PROGRESS] = progress.encode().into();
+        } else if matches!(write, Write::Restart(..))
+            && workload.operator_progress().is_some_and(|it| it.reload.is_some())
+        {
+            annotations[annotation::PROGRESS] = Value::Null;
         }
         Patch { workload: workload.id.clone(), body, record }
     }

@@ -61,7 +61,8 @@ impl Index {
         let with_sidecars = references.with_unmounted_volumes();
         let references = with_sidecars.as_ref().unwrap_or(references);
         let mut filters = policy.key_filters(references, std::iter::empty, settings);
-        filters.retain(|name, filter| decide::can_shield(rules, references.get(name), filter));
+        filters
+            .retain(|name, filter| decide::can_shield(rules, workload, policy, references.get(name), filter));
         filters
     }
 }

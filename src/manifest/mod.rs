@@ -8,6 +8,7 @@ mod apply;
 mod entry;
 mod limits;
 mod parse;
+mod recipes;
 mod repeated;
 mod sources;
 mod stamp;
@@ -29,3 +30,4 @@ pub struct Error {
     pub line: usize,
     pub message: String,
 }
+pub use recipes::recipes;

@@ -6,13 +6,16 @@ mod digest;
 mod drain;
 pub mod kinds;
 mod method;
+pub mod mounts;
 mod object;
 mod order;
 mod pattern;
 mod pod;
 mod pod_health;
 mod policy;
+pub mod recipe;
 mod references;
+mod reloaded;
 mod rollout;
 mod scope;
 pub mod small_map;
@@ -33,7 +36,9 @@ pub use order::{CanaryPreference, Neighbours, Order, OrderProblem, WorkloadName}
 pub use pattern::{Pattern, glob_matches};
 pub use pod::{Pod, PodSet};
 pub use policy::{Origin, Place, Policy, Problem, Strategy, WindowSetting};
+pub use recipe::Recipe;
 pub use references::{Reference, References};
+pub use reloaded::{Reloaded, SourceVersions};
 pub use rollout::{PauseReason, PodReplacement, Rollout, RolloutStrategy};
 pub use scope::Scope;
 pub use small_map::SmallMap;
@@ -59,6 +64,10 @@ pub mod annotation {
     pub const ROLLBACK: &str = "freshen.dev/rollback";
     /// In a pod's metadata: the copies that the shield has pointed it at.
     pub const COPIES: &str = "freshen.dev/copies";
+    /// In a pod's metadata: changing it makes the kubelet refresh the pod's files.
+    pub const REFRESH: &str = "freshen.dev/refresh";
+    /// In a pod's metadata: the last reload of its program.
+    pub const RELOADED: &str = "freshen.dev/reloaded";
     /// In the pod template, by the post-renderer.
     pub const RENDERED_CHECKSUM: &str = "freshen.dev/rendered-checksum";
 }

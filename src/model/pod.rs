@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    CopyIds, Digest, MovedFrom, Object, References, ResourceVersion, Time, annotation, copy, dialect,
+    CopyIds, Digest, MovedFrom, Object, References, Reloaded, ResourceVersion, Time, annotation, copy,
+    dialect,
     object::{items, text},
     pod_health::PodHealth,
     rollout::revision_digest,
@@ -52,6 +53,7 @@ pub struct Pod {
     pub references: References,
     /// The copies that the shield has pointed the pod at.
     pub copies: CopyIds,
+    pub reloaded: Option<Box<Reloaded>>,
     /// False until a kubelet has reported on the pod, and again once the node controller has marked
     /// the pod as not Ready because its node stopped answering.
     pub kubelet_answers: bool,
@@ -92,6 +94,10 @@ impl Pod {
             starts: container_statuses().filter_map(last_start).collect(),
             references,
             copies,
+            reloaded: metadata
+                .annotations
+                .get(annotation::RELOADED)
+                .and_then(|text| serde_json::from_str(text).ok()),
             kubelet_answers: kubelet_answers(object),
             health: PodHealth::of(object, scheduled.unwrap_or_default().max(created), ready_since),
         }

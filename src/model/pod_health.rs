@@ -16,6 +16,8 @@ const MAX_MESSAGE_BYTES: usize = 300;
 pub struct PodHealth {
     /// The last time that a container ended, or was started again.
     pub last_exit: Option<ContainerExit>,
+    /// How often its containers have restarted, all together.
+    pub restarts: u32,
     /// When the pod last turned Ready, if it is Ready.
     pub ready_at: Option<Time>,
     /// Why the pod cannot run, if no configuration can be the cause. It continues "pod NAME".
@@ -40,9 +42,12 @@ impl PodHealth {
         let restarted_init =
             items(&pod.status["initContainerStatuses"]).iter().filter(|it| has_restarted(it));
         let statuses = items(&pod.status["containerStatuses"]).iter().chain(restarted_init);
+        let counts = statuses.clone().filter_map(|status| u32::deserialize(&status["restartCount"]).ok());
+        let restarts = counts.fold(0, u32::saturating_add);
         let last_exit = statuses.filter_map(last_exit).max_by_key(|exit| exit.at);
         PodHealth {
             last_exit: last_exit.map(|exit| ContainerExit { at: to_api_clock(exit.at), ..exit }),
+            restarts,
             ready_at: ready_since.map(to_api_clock),
             obstacle: obstacle(pod),
         }

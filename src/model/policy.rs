@@ -125,6 +125,8 @@ pub struct Policy {
     pub alerts: Vec<String>,
     /// `freshen.dev/shield` is false, so its pods read the sources themselves.
     pub without_shield: bool,
+    /// The name of the recipe by which its pods are reloaded, where that is enough.
+    pub reload: Option<String>,
     pub problems: Vec<Problem>,
     pub scope: Scope,
 }

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::{
     Data, Digest, KeyFilter, SourceKind, SourceRef,
+    mounts::has_sub_path,
     object::{items, text},
     truncate,
 };
@@ -36,6 +37,18 @@ impl std::fmt::Display for Via {
     }
 }
 
+/// Whether a change reaches a container that is running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Delivery {
+    /// The kubelet keeps the files up to date.
+    LiveFiles,
+    SubPath,
+    /// The container has ended before the program starts.
+    InitContainer,
+    /// The values are variables, or a driver's files.
+    AtStart,
+}
+
 /// One place where a container reads a source.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Use {
@@ -46,6 +59,7 @@ pub struct Use {
     /// The keys that must exist, or none if the source itself is optional. A `subPath` hides the
     /// other `items` of a volume, but the kubelet still demands them.
     needs: Option<Vec<String>>,
+    delivery: Delivery,
 }
 
 impl Use {
@@ -53,6 +67,20 @@ impl Use {
         let Some(needs) = &self.needs else { return false };
         let Some(data) = data else { return true };
         needs.iter().any(|key| !data.digests.contains_key(key))
+    }
+
+    fn sees(&self, key: &str) -> bool {
+        self.keys.as_ref().is_none_or(|keys| keys.iter().any(|seen| seen == key))
+    }
+
+    /// How it reads the source, unless that is through files that the kubelet keeps up to date.
+    fn how_it_reads_once(&self) -> Option<String> {
+        match self.delivery {
+            Delivery::LiveFiles => None,
+            Delivery::SubPath => Some("through a subPath".into()),
+            Delivery::InitContainer => Some(format!("by the init container {}", self.container)),
+            Delivery::AtStart => Some(format!("through {}", self.via)),
+        }
     }
 
     fn is_volume(&self) -> bool {
@@ -71,6 +99,10 @@ impl Reference {
     pub fn key_filter(&self) -> KeyFilter {
         let lists: Option<Vec<_>> = self.uses.iter().map(|used| used.keys.as_ref()).collect();
         lists.map_or(KeyFilter::ALL, |lists| KeyFilter::Only(lists.into_iter().flatten().cloned().collect()))
+    }
+
+    pub fn has_live_files_in(&self, container: &str) -> bool {
+        self.uses.iter().any(|used| used.delivery == Delivery::LiveFiles && used.container == container)
     }
 
     pub fn is_optional(&self) -> bool {
@@ -106,17 +138,28 @@ pub struct References {
     mounted: Vec<Reference>,
     /// The sources of the volumes that no container of this spec mounts.
     unmounted: Vec<Reference>,
+    /// The first container that has files which the kubelet keeps up to date. Sidecars come last.
+    pub first_file_reader: Option<CompactString>,
+    pub shares_host_namespaces: bool,
 }
 
 impl References {
     pub fn of(pod_spec: &Value) -> References {
         let mut found = References::default();
-        for container in items(&pod_spec["initContainers"]).iter().chain(items(&pod_spec["containers"])) {
+        let (init, main) = (items(&pod_spec["initContainers"]), items(&pod_spec["containers"]));
+        for (position, container) in init.iter().chain(main).enumerate() {
             found.add_environment(container);
             for mount in items(&container["volumeMounts"]) {
+                let delivery = if position < init.len() && container["restartPolicy"] != "Always" {
+                    Delivery::InitContainer
+                } else if has_sub_path(mount) {
+                    Delivery::SubPath
+                } else {
+                    Delivery::LiveFiles
+                };
                 let volumes = items(&pod_spec["volumes"]).iter();
                 for volume in volumes.filter(|volume| volume["name"] == mount["name"]) {
-                    found.add_volume(text(&container["name"]), volume, sub_path(mount));
+                    found.add_volume(text(&container["name"]), volume, sub_path(mount), delivery);
                 }
             }
         }
@@ -125,7 +168,38 @@ impl References {
             reference.uses.shrink_to_fit();
         }
         found.unmounted = unmounted_volumes(pod_spec);
+        let mut names = main.iter().chain(init).map(|container| text(&container["name"]));
+        let reader = names.find(|name| found.iter().any(|reference| reference.has_live_files_in(name)));
+        found.first_file_reader = reader.map(CompactString::from);
+        found.shares_host_namespaces = pod_spec["hostNetwork"] == true || pod_spec["hostPID"] == true;
         found
+    }
+
+    /// Why new values of `keys` would not reach the pod through the files of `container` alone. `None` for
+    /// `keys` stands for any key.
+    pub fn why_not_live(
+        &self,
+        source: &SourceRef,
+        keys: Option<&[String]>,
+        container: &str,
+    ) -> Option<String> {
+        let uses = self.get(source).map(|reference| reference.uses.as_slice()).unwrap_or_default();
+        let check = |subject: String, uses: Vec<&Use>| {
+            if let Some(how) = uses.iter().find_map(|used| used.how_it_reads_once()) {
+                return Some(format!("{subject} is read {how}, which a reload does not update"));
+            }
+            if uses.iter().all(|used| used.container != container) {
+                return Some(format!(
+                    "container {container}, which would be reloaded, does not mount {subject}"
+                ));
+            }
+            None
+        };
+        let Some(keys) = keys else { return check(source.to_string(), uses.iter().collect()) };
+        let check_key = |key: &String| {
+            check(format!("key {key} of {source}"), uses.iter().filter(|used| used.sees(key)).collect())
+        };
+        keys.iter().find_map(check_key)
     }
 
     /// These references and those of the unmounted volumes, or `None` if there is no such volume.
@@ -133,7 +207,7 @@ impl References {
         if self.unmounted.is_empty() {
             return None;
         }
-        let mut all = References { mounted: self.mounted.clone(), unmounted: Vec::new() };
+        let mut all = References { unmounted: Vec::new(), ..self.clone() };
         for Reference { source, uses } in &self.unmounted {
             for used in uses {
                 all.insert(source.clone(), used.clone());
@@ -178,7 +252,13 @@ impl References {
                 self.add(
                     kind,
                     &selector["name"],
-                    Use { via: Via::Env, container: name.into(), keys: Some(key), needs },
+                    Use {
+                        via: Via::Env,
+                        container: name.into(),
+                        keys: Some(key),
+                        needs,
+                        delivery: Delivery::AtStart,
+                    },
                 );
             }
             for selector in items(&container["envFrom"]).iter().map(|from| &from[all]) {
@@ -186,13 +266,25 @@ impl References {
                 self.add(
                     kind,
                     &selector["name"],
-                    Use { via: Via::EnvFrom, container: name.into(), keys: None, needs },
+                    Use {
+                        via: Via::EnvFrom,
+                        container: name.into(),
+                        keys: None,
+                        needs,
+                        delivery: Delivery::AtStart,
+                    },
                 );
             }
         }
     }
 
-    fn add_volume(&mut self, container: &str, volume: &Value, sub_path: Option<Vec<&str>>) {
+    fn add_volume(
+        &mut self,
+        container: &str,
+        volume: &Value,
+        sub_path: Option<Vec<&str>>,
+        delivery: Delivery,
+    ) {
         let mut add = |via, kind, files: &Value, name: &str| {
             let listed = items(&files["items"]);
             let key = |item: &Value| text(&item["key"]).to_owned();
@@ -208,7 +300,7 @@ impl References {
                 }
             };
             let needs = required(files, listed.iter().map(key).collect());
-            self.add(kind, &files[name], Use { via, container: container.into(), keys, needs });
+            self.add(kind, &files[name], Use { via, container: container.into(), keys, needs, delivery });
         };
         add(Via::Volume, SourceKind::ConfigMap, &volume["configMap"], "name");
         add(Via::Volume, SourceKind::Secret, &volume["secret"], "secretName");
@@ -217,7 +309,13 @@ impl References {
             add(Via::Projected, SourceKind::Secret, &projection["secret"], "name");
         }
         if volume["csi"]["driver"] == "secrets-store.csi.k8s.io" {
-            let used = Use { via: Via::Csi, container: container.into(), keys: None, needs: None };
+            let used = Use {
+                via: Via::Csi,
+                container: container.into(),
+                keys: None,
+                needs: None,
+                delivery: Delivery::AtStart,
+            };
             self.add(
                 SourceKind::ProviderClass,
                 &volume["csi"]["volumeAttributes"]["secretProviderClass"],
@@ -250,7 +348,7 @@ fn unmounted_volumes(pod_spec: &Value) -> Vec<Reference> {
     let mut found = References::default();
     for volume in items(&pod_spec["volumes"]) {
         if !mounted.contains(text(&volume["name"])) {
-            found.add_volume("", volume, None);
+            found.add_volume("", volume, None, Delivery::LiveFiles);
         }
     }
     found.mounted

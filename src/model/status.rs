@@ -61,11 +61,14 @@ pub enum Reason {
     /// The shield has taken the change back.
     RolledBack,
     Restarting,
+    Reloading,
     /// The pods are replaced, and have yet to stay healthy for the bake time.
     Baking,
     /// Someone else's rollout may carry the change.
     Deploying,
     RolloutFailed,
+    /// A program has refused its new files, or come to harm on them.
+    ReloadFailed,
     SourceMissing,
     SourceUnreadable,
     Undone,
@@ -108,11 +111,10 @@ impl Reason {
         use Reason::*;
         match self {
             Canary | ConcurrencyLimit | Halted | CanaryRetry | Notify | Window | BadWindow | RestartLimit
-            | After | Wave | Invalid | RolledBack | Undone | OnDelete | Deploying | RolloutFailed | Other => {
-                true
-            }
-            UpToDate | Unrecorded | Settling | Queued | Finishing | Paused | Restarting | Baking
-            | SourceMissing | SourceUnreadable | RolloutPaused | Partitioned | Pinned | Blocked
+            | After | Wave | Invalid | RolledBack | Undone | OnDelete | Deploying | RolloutFailed
+            | ReloadFailed | Other => true,
+            UpToDate | Unrecorded | Settling | Queued | Finishing | Paused | Restarting | Reloading
+            | Baking | SourceMissing | SourceUnreadable | RolloutPaused | Partitioned | Pinned | Blocked
             | BadRecord | TooManySources | WriteFailed | RecordDropped => false,
         }
     }
@@ -124,8 +126,8 @@ impl Reason {
             Unrecorded | Settling | Queued | Finishing | After | Wave | Canary | ConcurrencyLimit => {
                 State::Waiting
             }
-            Restarting | Baking | Deploying => State::Rolling,
-            RolloutFailed => State::Failed,
+            Restarting | Reloading | Baking | Deploying => State::Rolling,
+            RolloutFailed | ReloadFailed => State::Failed,
             SourceUnreadable | RecordDropped => State::Unknown,
             Halted | CanaryRetry | Paused | Notify | Window | BadWindow | RestartLimit | SourceMissing
             | Undone | RolloutPaused | Partitioned | Pinned | Blocked | OnDelete | BadRecord
@@ -173,6 +175,7 @@ pub struct Warning {
 pub enum WarningReason {
     BadAnnotation,
     BadRecord,
+    CannotReload,
     CannotRollBack,
     CannotSurge,
     CertificateExpiring,

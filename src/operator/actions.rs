@@ -29,8 +29,13 @@ pub async fn carry_out(
 
     let action_name = action.name();
     let only_writes_record = matches!(action, Action::WriteRecord);
+    // Writing the record says nothing about a reload, and the next decision follows at once.
+    if !only_writes_record {
+        let order = if let Action::Reload(order) = &action { Some(&**order) } else { None };
+        context.update(|state| state.set_reload_order(id, order));
+    }
     let result = match action {
-        Action::None => {
+        Action::None | Action::Reload(_) => {
             let now = context.cluster.now();
             return Ok(context
                 .update(|state| state.update_reconcile_state(id, |own| own.rest(workload, is_queued, now))));
@@ -205,10 +210,9 @@ fn pretend(context: &Context, workload: &Workload, action: Action, change: Optio
     let id = &workload.id;
     match action {
         Action::Restart(restart) => {
-            context.publish(&Report::new(
-                workload,
-                Transition::WouldRestart { cause: change.unwrap_or_default() },
-            ));
+            let is_reload = matches!(restart.transition, Transition::ReloadBegun(_));
+            let cause = change.unwrap_or_default();
+            context.publish(&Report::new(workload, Transition::WouldRestart { cause, is_reload }));
             let revision = ResourceVersion(restart.record.revision.0.saturating_add(1));
             let record = Record { revision, restart: None, canary: None, ..restart.record };
             context.update(|state| {
@@ -225,6 +229,7 @@ fn pretend(context: &Context, workload: &Workload, action: Action, change: Optio
         | Action::WriteRecord
         | Action::RemoveRecord
         | Action::Step(_)
+        | Action::Reload(_)
         | Action::DeletePod(_)
         | Action::TakeOver(_) => {}
     }

@@ -17,12 +17,20 @@ use super::{
     state::{Mode, State},
 };
 use crate::{
-    cluster::{Cluster, Prometheus},
+    cluster::{Cluster, Containers, Prometheus},
     decide::Rules,
 };
 
+/// What the operator calls.
+pub struct Clients {
+    pub cluster: Cluster,
+    pub containers: Box<dyn Containers>,
+    pub prometheus: Option<Prometheus>,
+}
+
 pub struct Context {
     pub cluster: Cluster,
+    pub containers: Box<dyn Containers>,
     pub prometheus: Option<Prometheus>,
     pub rules: Rules,
     pub metrics: Rc<Metrics>,
@@ -32,6 +40,7 @@ pub struct Context {
     pub wake_controller: Notify,
     pub wake_readers: Notify,
     pub wake_watches: Notify,
+    pub wake_reloads: Notify,
     publisher: Publisher,
     /// It is never borrowed across an `await`, so no two parts can hold it at once.
     state: RefCell<State>,
@@ -39,8 +48,7 @@ pub struct Context {
 
 impl Context {
     pub fn new(
-        cluster: Cluster,
-        prometheus: Option<Prometheus>,
+        Clients { cluster, containers, prometheus }: Clients,
         rules: Rules,
         state: State,
         metrics: Rc<Metrics>,
@@ -49,6 +57,7 @@ impl Context {
     ) -> Context {
         Context {
             cluster,
+            containers,
             prometheus,
             rules,
             metrics,
@@ -57,6 +66,7 @@ impl Context {
             wake_controller: Notify::new(),
             wake_readers: Notify::new(),
             wake_watches: Notify::new(),
+            wake_reloads: Notify::new(),
             publisher,
             state: RefCell::new(state),
         }
@@ -70,7 +80,12 @@ impl Context {
     pub fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         self.wake_controller.notify_one();
         self.wake_readers.notify_one();
-        change(&mut self.state.borrow_mut())
+        let state = &mut self.state.borrow_mut();
+        let result = change(state);
+        if std::mem::take(&mut state.has_new_reload_orders) {
+            self.wake_reloads.notify_one();
+        }
+        result
     }
 
     /// For the parts that [`Context::update`] wakes, which would otherwise wake themselves for ever.

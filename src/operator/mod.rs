@@ -20,6 +20,7 @@ mod leadership;
 mod readers;
 mod reconcile;
 mod reconcile_state;
+mod reloads;
 mod retry;
 mod server;
 mod shield;
@@ -31,7 +32,7 @@ mod watches;
 
 use std::{io, net::SocketAddr, pin::pin, rc::Rc, time::Duration};
 
-use context::Context;
+use context::{Clients, Context};
 use leader::Election;
 pub use shield::{CertificateSource, WebhookOptions};
 use shield::{HttpsServer, Reviews};
@@ -46,7 +47,7 @@ use tokio::{
 pub use watches::{Namespaces, WatchScope};
 
 use crate::{
-    cluster::{Cluster, Prometheus},
+    cluster::{Cluster, Containers, Prometheus},
     decide::Rules,
     model::Scope,
 };
@@ -96,13 +97,14 @@ pub async fn run(cluster: Cluster, options: Options) -> Result<(), Error> {
             _ = interrupt.recv() => {}
         }
     };
-    run_until(cluster, options, Some(listener), reviews, shutdown).await;
+    run_until(cluster.clone(), Box::new(cluster), options, Some(listener), reviews, shutdown).await;
     Ok(())
 }
 
 /// The whole operator, without signals. Tests run this on a cluster in memory, with no `listener`.
 async fn run_until(
     cluster: Cluster,
+    containers: Box<dyn Containers>,
     options: Options,
     listener: Option<TcpListener>,
     reviews: Option<Reviews>,
@@ -121,8 +123,7 @@ async fn run_until(
     let mut state = State::new(options.scope, options.watch_scope, &options.rules, mode);
     state.awaits_certificate = options.pod_webhook.is_some();
     let context = Context::new(
-        cluster,
-        options.prometheus,
+        Clients { cluster, containers, prometheus: options.prometheus },
         options.rules,
         state,
         metrics,
@@ -140,6 +141,7 @@ async fn run_until(
             () = server::serve(&context, listener) => {}
             () = watches::run(&context) => {}
             () = readers::run(&context) => {}
+            () = reloads::run(&context) => {}
             () = shield::run(&context, reviews) => {}
             () = &mut controller => {}
         }

@@ -1,6 +1,6 @@
 //! Everything that the operator keeps in memory. Nothing here does I/O.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     reconcile_state::ReconcileState,
@@ -8,7 +8,9 @@ use super::{
     watches::{WatchScope, Watches},
 };
 use crate::{
-    decide::{Activity, Facts, Fetched, OperatorFacts, RolloutRequest, Rules, Scheduler, Transition},
+    decide::{
+        Activity, Facts, Fetched, OperatorFacts, ReloadOrder, RolloutRequest, Rules, Scheduler, Transition,
+    },
     index::{Index, SeenVia},
     model::{Scope, Time, WorkloadId},
     state::Workload,
@@ -33,6 +35,9 @@ pub struct State {
     pub watches: Watches,
     /// The name of freshen's own Namespace, while that is paused.
     pub stop_switch: Option<String>,
+    /// The reloads that may go on.
+    pub reload_orders: BTreeMap<WorkloadId, Arc<ReloadOrder>>,
+    pub has_new_reload_orders: bool,
     /// Only the workloads that have such a state, which are few.
     reconcile_states: BTreeMap<WorkloadId, Box<ReconcileState>>,
 }
@@ -47,6 +52,8 @@ impl State {
             scheduler: Scheduler::new(rules),
             watches: Watches::new(watch_scope),
             stop_switch: None,
+            reload_orders: BTreeMap::new(),
+            has_new_reload_orders: false,
             reconcile_states: BTreeMap::new(),
         }
     }
@@ -68,6 +75,8 @@ impl State {
         self.index.clear();
         self.scheduler = Scheduler::new(rules);
         self.reconcile_states.clear();
+        self.reload_orders.clear();
+        self.has_new_reload_orders = true;
         self.watches.restart_all();
     }
 
@@ -171,8 +180,21 @@ impl State {
         Some(report)
     }
 
+    /// Renews or withdraws the order for the workload's reload.
+    pub fn set_reload_order(&mut self, id: &WorkloadId, order: Option<&ReloadOrder>) {
+        if self.reload_orders.get(id).map(Arc::as_ref) == order {
+            return;
+        }
+        self.has_new_reload_orders = true;
+        match order {
+            Some(order) => self.reload_orders.insert(id.clone(), Arc::new(order.clone())),
+            None => self.reload_orders.remove(id),
+        };
+    }
+
     pub fn forget_deleted(&mut self, id: &WorkloadId) {
         self.scheduler.remove(id);
+        self.set_reload_order(id, None);
         self.reconcile_states.remove(id);
     }
 

@@ -9,6 +9,7 @@ mod canary;
 mod checked;
 mod progress;
 pub mod record;
+mod reload;
 mod shield;
 mod stored;
 #[cfg(test)]
@@ -22,6 +23,7 @@ pub use canary::{CanaryKeys, CanaryStage, CanaryState};
 pub use checked::Checked;
 pub use progress::{Author, Extra, Progress, Task};
 pub use record::Record;
+pub use reload::{KnownRecipe, ReloadRun};
 pub use shield::{
     Confirmed, CopiedValues, Copies, GoodValues, MAX_SHIELDED_SOURCES, Revision, RolledBack, Shield,
     TemplateState,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{FORMAT, unknown::UnknownFields};
+use super::{FORMAT, ReloadRun, unknown::UnknownFields};
 use crate::model::{PodSet, Time, truncate};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +19,9 @@ pub struct Progress {
     pub blocked: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
+    /// The pods of the task `await` are reloaded. This is no task of its own, so that earlier releases can read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reload: Option<Box<ReloadRun>>,
     #[serde(skip)]
     unknown: UnknownFields,
 }
@@ -69,6 +72,7 @@ impl Progress {
             task,
             blocked: None,
             failure: None,
+            reload: None,
             unknown: UnknownFields::default(),
         }
     }
@@ -101,6 +105,18 @@ impl Progress {
 
     pub fn encode(&self) -> String {
         self.unknown.encode_with(self)
+    }
+
+    pub fn failed(self, cause: &str, now: Time) -> Progress {
+        Progress { failure: Some(cause.into()), blocked: None, since: now, ..self }
+    }
+
+    pub fn unable_to_reload(mut self, why: &str) -> Progress {
+        self.blocked = None;
+        if let Some(run) = &mut self.reload {
+            run.cannot_run = Some(why.into());
+        }
+        self
     }
 
     pub fn extra(&self) -> Extra {

@@ -6,10 +6,12 @@ use serde::{Deserialize, Serialize};
 
 pub use super::Stored;
 use super::{
-    Bake, CanaryState, FORMAT, RolledBack, Shield, SourceEntries, SourceEntry, Values, unknown::UnknownFields,
+    Bake, CanaryState, FORMAT, KnownRecipe, RolledBack, Shield, SourceEntries, SourceEntry, Values,
+    unknown::UnknownFields,
 };
 use crate::model::{
-    Digest, Pod, PodSet, ResourceVersion, Rollout, Scope, SourceRef, Status, Time, WorkloadObject, small_map,
+    Digest, Pod, PodSet, ResourceVersion, Rollout, Scope, SourceRef, SourceVersions, Status, Time,
+    WorkloadObject, small_map,
 };
 
 /// Past this many bytes of digests, the largest sources are recorded as one sum each.
@@ -63,6 +65,8 @@ pub struct Record {
     pub shield: Option<Box<Shield>>,
     #[serde(rename = "rolledBack", default, skip_serializing_if = "Option::is_none")]
     pub rolled_back: Option<Box<RolledBack>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recipe: Option<Box<KnownRecipe>>,
     #[serde(skip)]
     pub unknown: UnknownFields,
 }
@@ -180,6 +184,9 @@ pub struct Restart {
     /// The restart was approved, or its change was halted already, so a halt does not take it back.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub past_halt: bool,
+    /// The `pods` are not replaced, but reloaded on these versions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reload: Option<SourceVersions>,
 }
 
 impl Restart {
@@ -198,8 +205,13 @@ impl Restart {
         self.ailing_before > 0 && Some(self.ailing_before) >= self.replicas
     }
 
-    /// Whether the restart is meant to replace `pod`.
+    /// Whether the restart has yet to replace or reload `pod`.
     pub fn replaces(&self, pod: &Pod) -> bool {
+        if let (Some(versions), Some(reloaded)) = (&self.reload, &pod.reloaded)
+            && reloaded.covers(self.at, versions)
+        {
+            return false;
+        }
         match &self.pods {
             Some(pods) => pods.contains(pod),
             // A pod that an undo created later has the old checksum too, but the current values.

@@ -130,6 +130,7 @@ fn fields_added_since_the_first_release_are_pinned() {
         include_str!("../../tests/golden/record-v1-additions.json"),
         include_str!("../../tests/golden/record-v1-stages.json"),
         include_str!("../../tests/golden/record-v1-shield.json"),
+        include_str!("../../tests/golden/record-v1-reload.json"),
     ] {
         let golden: Value = serde_json::from_str(text).unwrap();
         let stored = read(&golden);
@@ -200,4 +201,16 @@ fn progress_is_read_whole_with_any_unknown_field_and_written_the_same() {
             assert_eq!(Progress::read(&written, "another"), None);
         }
     }
+}
+
+#[test]
+fn a_reload_in_progress_is_pinned_and_is_no_new_task() {
+    let text = include_str!("../../tests/golden/progress-v1-reload.json");
+    let progress = Progress::read(text, "workload-uid").unwrap();
+    assert!(matches!(progress.task, Task::Await { .. }));
+    assert_eq!(progress.reload.as_ref().unwrap().cannot_run.as_deref(), Some("there is no such program"));
+    assert_eq!(
+        serde_json::from_str::<Value>(&progress.encode()).unwrap(),
+        serde_json::from_str::<Value>(text).unwrap()
+    );
 }

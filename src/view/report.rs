@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use crate::{
-    decide::{Change, Decision, Facts, Source, approval},
+    decide::{Change, Decision, Facts, InPlace, Source, approval},
     model::{
         KeyFilter, Policy, Reason, SourceRef, State, Status, Time, Warning, WarningReason, join_truncated,
     },
@@ -18,6 +18,8 @@ pub struct WorkloadReport {
     /// `None` if the workload is not tracked.
     pub status: Option<Status>,
     pub change: Option<Change>,
+    /// Whether a reload is enough for that change.
+    pub in_place: InPlace,
     /// The value of `freshen.dev/approved` that would approve that change.
     pub approval: Option<String>,
     /// The tracked sources, and any other that is required and missing.
@@ -101,6 +103,7 @@ impl WorkloadReport {
                 .map(|status| with_recorded_hold(facts, change, status, changed_at)),
             approval: record.zip(change).map(|(record, change)| approval(record, change.digest)),
             change: change.cloned(),
+            in_place: decision.in_place.clone(),
             sources,
             fingerprints,
             warnings: decision.warnings.clone(),
@@ -193,8 +196,8 @@ fn knows_better(recorded: Reason, own: Reason) -> bool {
         Reason::Queued | Reason::Finishing | Reason::Window | Reason::Notify => {
             recorded.is_gate() || recorded == Reason::WriteFailed
         }
-        Reason::Restarting | Reason::Baking | Reason::Deploying => {
-            matches!(recorded, Reason::RolloutFailed | Reason::Blocked)
+        Reason::Restarting | Reason::Reloading | Reason::Baking | Reason::Deploying => {
+            matches!(recorded, Reason::RolloutFailed | Reason::ReloadFailed | Reason::Blocked)
         }
         _ => false,
     }

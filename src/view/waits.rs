@@ -119,7 +119,15 @@ fn unbaked_sources(report: &WorkloadReport) -> Vec<&SourceRef> {
     };
     let is_unfinished = matches!(
         status.reason,
-        Restarting | Baking | Finishing | RolloutFailed | RolloutPaused | Partitioned | Blocked
+        Restarting
+            | Reloading
+            | Baking
+            | Finishing
+            | RolloutFailed
+            | ReloadFailed
+            | RolloutPaused
+            | Partitioned
+            | Blocked
     );
     let mut sources: Vec<_> = record.unbaked.iter().collect();
     if is_unfinished && let Some(restart) = &record.restart {

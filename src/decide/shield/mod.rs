@@ -25,7 +25,7 @@ pub use pods::{confirm, has_pod_on_other_values};
 pub use revisions::follow_template;
 pub use rollback::{consider as consider_rollback, hold, is_past_halt, request_for};
 
-use super::{Change, Facts, Need, Rules, Source};
+use super::{Change, Facts, Need, Rules, Source, reload};
 use crate::{
     model::{CopyRef, Data, KeyFilter, Policy, Reference, SourceRef, Time, WorkloadObject},
     state::{MAX_SHIELDED_SOURCES, Record, Revision},
@@ -58,10 +58,18 @@ pub fn applies_to(rules: &Rules, workload: &WorkloadObject, policy: &Policy) -> 
 }
 
 /// Whether a source that is read through `reference`, and tracked with `filter`, can be shielded. A copy
-/// never updates, so an ignored key, which the kubelet is meant to update, rules that out.
-pub fn can_shield(rules: &Rules, reference: Option<&Reference>, filter: &KeyFilter) -> bool {
+/// never updates, so a key that is ignored or reloaded, which the kubelet is meant to update, rules that out.
+pub fn can_shield(
+    rules: &Rules,
+    workload: &WorkloadObject,
+    policy: &Policy,
+    reference: Option<&Reference>,
+    filter: &KeyFilter,
+) -> bool {
     let Some(reference) = reference else { return false };
-    rules.shield.contains(&reference.source.kind) && filter.includes(&reference.key_filter())
+    rules.shield.contains(&reference.source.kind)
+        && filter.includes(&reference.key_filter())
+        && !reload::needs_live_files(rules, workload, policy, &reference.source)
 }
 
 /// The sources that the workload's pods should read from copies. Past the limit, the rest are left out.
@@ -75,7 +83,11 @@ fn shieldable_sources<'a, 'b>(facts: &'b Facts<'a>) -> Vec<(&'b SourceRef, &'b S
     let with_sidecars = facts.workload.references.with_unmounted_volumes();
     let references = with_sidecars.as_ref().unwrap_or(&facts.workload.references);
     let sources = facts.sources.iter();
-    sources.filter(|(name, source)| can_shield(facts.rules, references.get(name), &source.filter)).collect()
+    sources
+        .filter(|(name, source)| {
+            can_shield(facts.rules, facts.workload, facts.policy, references.get(name), &source.filter)
+        })
+        .collect()
 }
 
 /// The revision that a new pod of the template is of, unless that pod would get the current values.

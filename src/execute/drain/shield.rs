@@ -33,7 +33,7 @@ pub async fn covers_successor(cluster: &Cluster, report: &WorkloadReport, pod: &
 /// `None` if there is nothing to be shielded from, or the record has no copy for some part of it.
 fn needed_copies(report: &WorkloadReport) -> Option<Vec<CopyRef>> {
     // The pods of a failed rollout are on the copies of the very values that failed.
-    if report.status.as_ref()?.reason == Reason::RolloutFailed {
+    if matches!(report.status.as_ref()?.reason, Reason::RolloutFailed | Reason::ReloadFailed) {
         return None;
     }
     let record = report.record.as_deref()?;

@@ -38,7 +38,8 @@ pub fn held_change(report: &WorkloadReport) -> Option<&str> {
 /// A change that has failed, was taken back, or is still being tried.
 fn doubted_change(report: &WorkloadReport, neighbours: &[WorkloadReport]) -> Option<String> {
     use Reason::{
-        After, Canary, CanaryRetry, Halted, Invalid, RolledBack, RolloutFailed, SourceMissing, Undone, Wave,
+        After, Canary, CanaryRetry, Halted, Invalid, ReloadFailed, RolledBack, RolloutFailed, SourceMissing,
+        Undone, Wave,
     };
     let status = report.status.as_ref()?;
     if matches!(
@@ -50,6 +51,7 @@ fn doubted_change(report: &WorkloadReport, neighbours: &[WorkloadReport]) -> Opt
             | Wave
             | Invalid
             | RolloutFailed
+            | ReloadFailed
             | RolledBack
             | SourceMissing
             | Undone

@@ -3,7 +3,7 @@
 use super::{Key, MAX_ENTRIES, is_name_of, is_object_name, split_list};
 use crate::model::{
     Annotations, CanaryPreference, Order, Origin, Pattern, Place, Policy, Problem, SourceKind,
-    SourceSettings, Strategy, WindowSetting, WorkloadName, annotation, copy, parse_duration,
+    SourceSettings, Strategy, WindowSetting, WorkloadName, annotation, copy, parse_duration, recipe,
 };
 
 pub const PREFIX: &str = "freshen.dev/";
@@ -22,6 +22,7 @@ const BAKE: &str = "freshen.dev/bake";
 const ALERTS: &str = "freshen.dev/alerts";
 const VALIDATE: &str = "freshen.dev/validate";
 const SHIELD: &str = "freshen.dev/shield";
+const RELOAD: &str = "freshen.dev/reload";
 
 const OWN: &[Place] = &[Place::Workload, Place::Template];
 const INHERITED: &[Place] = &[Place::Workload, Place::Template, Place::Namespace];
@@ -58,6 +59,9 @@ pub(super) const KEYS: &[Key] = &[
     key(copy::COPY_ID, &[]),
     key(copy::COPY_SALT, &[]),
     key(copy::LABEL, &[]),
+    key(RELOAD, OWN),
+    key(annotation::REFRESH, &[]),
+    key(annotation::RELOADED, &[]),
 ];
 
 /// Which keys the workload itself sets. Each one overrides its counterpart in the other dialects.
@@ -214,6 +218,7 @@ pub fn policy(places: &[(Place, &Annotations)]) -> Policy {
     policy.bake = reader.value(BAKE, parse_duration).ok();
     policy.alerts = reader.list(ALERTS, parse_alert_name);
     policy.without_shield = reader.value(SHIELD, parse_bool) == Setting::Set(false);
+    policy.reload = reader.value(RELOAD, parse_recipe_name).ok();
 
     policy.problems = reader.problems;
     policy
@@ -257,6 +262,14 @@ fn parse_strategy(text: &str) -> Result<Strategy, String> {
         "notify" => Ok(Strategy::Notify),
         _ => Err("write rollout, evict, notify or rerun".into()),
     }
+}
+
+fn parse_recipe_name(text: &str) -> Result<String, String> {
+    let name = text.to_ascii_lowercase();
+    if !recipe::is_name(&name) {
+        return Err("write the name of one of the operator's recipes, such as nginx".into());
+    }
+    Ok(name)
 }
 
 fn parse_wave(text: &str) -> Result<i32, String> {

@@ -28,6 +28,7 @@ type By<M> = Family<[(&'static str, String); 1], M>;
 pub struct Metrics {
     restarts: By<Counter>,
     restarts_succeeded: By<Counter>,
+    reloads: By<Counter>,
     latency: Histogram,
     api_errors: By<Counter>,
     lists: By<Counter>,
@@ -39,6 +40,7 @@ impl Metrics {
         Metrics {
             restarts: By::default(),
             restarts_succeeded: By::default(),
+            reloads: By::default(),
             latency: Histogram::new(exponential_buckets(0.125, 4.0, 11)),
             api_errors: By::default(),
             lists: By::default(),
@@ -59,8 +61,12 @@ impl Metrics {
             Transition::RestartSucceeded { .. } => {
                 self.restarts_succeeded.get_or_create(&kind).inc();
             }
+            Transition::Reloaded { .. } => {
+                self.reloads.get_or_create(&kind).inc();
+            }
             // The gauges show holds and failures.
             Transition::WouldRestart { .. }
+            | Transition::ReloadBegun(_)
             | Transition::Stopped(_)
             | Transition::PodDeleted(_)
             | Transition::Surged(_)
@@ -79,6 +85,7 @@ impl Metrics {
         // A counter that is born at 1 shows no increase.
         if let Subject::Workloads(kind) = subject {
             _ = self.restarts.get_or_create(&[("kind", kind.kind.into())]);
+            _ = self.reloads.get_or_create(&[("kind", kind.kind.into())]);
             _ = self.restarts_succeeded.get_or_create(&[("kind", kind.kind.into())]);
         }
     }
@@ -131,6 +138,7 @@ impl Metrics {
             "From a change to its restart, holds included",
             self.latency.clone(),
         );
+        registry.register("reloads", "Reloads that reached every pod", self.reloads.clone());
         registry.register("workloads", "Tracked workloads", workloads);
         registry.register("workloads_waiting", "Workloads that are waiting", waiting);
         registry.register("workloads_stopped", "Workloads that are held, failed or unknown", stopped);

@@ -28,10 +28,11 @@ enum Audience {
 fn audience(transition: &Transition) -> Audience {
     match transition {
         Transition::WouldRestart { .. } | Transition::RestartSucceeded { .. } => Audience::Log,
-        Transition::PodDeleted(_) | Transition::TakenOver(_) => Audience::Events,
-        Transition::Restarted { .. } | Transition::RollbackBegun(_) | Transition::Surged(_) => {
-            Audience::Webhook
-        }
+        Transition::PodDeleted(_) | Transition::TakenOver(_) | Transition::ReloadBegun(_) => Audience::Events,
+        Transition::Restarted { .. }
+        | Transition::RollbackBegun(_)
+        | Transition::Reloaded { .. }
+        | Transition::Surged(_) => Audience::Webhook,
         Transition::Stopped(status) if status.state().is_stopped() => Audience::Webhook,
         // A workload that waits for its turn needs no one to act.
         Transition::Stopped(_) => Audience::Events,

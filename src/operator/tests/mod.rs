@@ -17,6 +17,7 @@ mod order;
 mod owners;
 mod process;
 mod records;
+mod reload;
 mod rig;
 mod rollback;
 mod shield;

@@ -16,15 +16,23 @@ use tokio::{
     time::Instant,
 };
 
+use super::fake::FakeContainers;
 use crate::{
     cluster::{Clock, Cluster},
     decide::{Role, Rules},
+    manifest,
     model::{Kinds, Scope, SourceKind, dialect::parse_watch_entry, kinds},
     operator::{
         Namespaces, Options, WatchScope, run_until,
         shield::{Review, Reviews},
     },
 };
+
+const RECIPES: &str = "
+- {name: exec, check: [check], exec: [reload]}
+- {name: http, http: {port: 9090, path: /-/reload}}
+- {name: wrong-path, http: {port: 9090, path: /reload}}
+";
 
 /// The flags of `freshen run` that tests change.
 #[derive(Clone)]
@@ -96,6 +104,8 @@ impl Flags {
                     .collect(),
                 has_prometheus: false,
                 shield: if self.shield { SourceKind::ALL.into() } else { Vec::new() },
+                recipes: manifest::recipes(RECIPES).unwrap(),
+                kubelet_delay: Duration::from_secs(90),
             },
             dry_run: false,
             lease: self.leader_elect.then(|| "freshen".into()),
@@ -120,7 +130,7 @@ pub struct Process {
 
 impl Process {
     /// `now` is what the process's own clock reads.
-    pub fn start(client: kube::Client, flags: &Flags, now: Timestamp) -> Process {
+    pub fn start(client: kube::Client, containers: FakeContainers, flags: &Flags, now: Timestamp) -> Process {
         let clock = Clock::Simulated { time: now.into(), instant: Instant::now() };
         let cluster = Cluster::with_client(client, "https://cluster.test".into(), clock);
         let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
@@ -130,8 +140,14 @@ impl Process {
         let (reviews, incoming) = mpsc::channel(1000);
         let webhook = if flags.shield { Some(Reviews { server: None, incoming }) } else { None };
         let tasks = LocalSet::new();
-        let main =
-            tasks.spawn_local(run_until(cluster, flags.options(), listener, webhook, std::future::pending()));
+        let main = tasks.spawn_local(run_until(
+            cluster,
+            Box::new(containers),
+            flags.options(),
+            listener,
+            webhook,
+            std::future::pending(),
+        ));
         Process { tasks, main, address, frozen: false, reviews }
     }
 

@@ -22,7 +22,9 @@ use tokio::{
 };
 
 use super::{
-    fake::{Call, Lag, Resource, Server, Verb, World, admission, client, timestamp},
+    fake::{
+        Call, ContainerCall, FakeContainers, Lag, Resource, Server, Verb, World, admission, client, timestamp,
+    },
     log,
     process::{Flags, Process, Webhook},
 };
@@ -52,6 +54,8 @@ pub struct Rig {
     pub operators: Vec<Process>,
     calls: UnboundedReceiver<Call>,
     caller: UnboundedSender<Call>,
+    container_calls: UnboundedReceiver<ContainerCall>,
+    container_caller: UnboundedSender<ContainerCall>,
     /// The calls to the shield's webhook that are under way, each with the name of its workload.
     reviews: FuturesUnordered<LocalBoxFuture<'static, (String, Option<Value>)>>,
     start: Instant,
@@ -93,6 +97,7 @@ impl Rig {
         let start = runtime.block_on(async { Instant::now() });
         log::begin(start);
         let (caller, calls) = unbounded_channel();
+        let (container_caller, container_calls) = unbounded_channel();
         Rig {
             world: World::new(),
             server: Server::default(),
@@ -101,6 +106,8 @@ impl Rig {
             operators: Vec::new(),
             calls,
             caller,
+            container_calls,
+            container_caller,
             reviews: FuturesUnordered::new(),
             start,
             runtime,
@@ -118,7 +125,8 @@ impl Rig {
         self.world.reviews_pods = self.flags.shield;
         let entered = self.runtime.enter();
         let now = timestamp(self.store.now) + self.clock_error;
-        self.operators.push(Process::start(client(self.caller.clone()), &self.flags, now));
+        let containers = FakeContainers(self.container_caller.clone());
+        self.operators.push(Process::start(client(self.caller.clone()), containers, &self.flags, now));
         drop(entered);
         self.pass(0);
     }
@@ -206,7 +214,7 @@ impl Rig {
     }
 
     fn run_until(&mut self, end: Duration) {
-        let Rig { world, server, operators, calls, reviews, start, runtime, .. } = self;
+        let Rig { world, server, operators, calls, container_calls, reviews, start, runtime, .. } = self;
         // The Service leads to the last operator, which is a follower if there are two.
         let webhook = operators.last().map(Process::webhook);
         let cluster = async {
@@ -236,6 +244,10 @@ impl Rig {
                     Some(call) = calls.recv() => {
                         world.store.now = start.elapsed();
                         server.accept(call, world);
+                    }
+                    Some(call) = container_calls.recv() => {
+                        world.store.now = start.elapsed();
+                        call(world);
                     }
                     Some((name, answer)) = reviews.next() => {
                         world.store.now = start.elapsed();

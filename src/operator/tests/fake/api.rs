@@ -170,7 +170,13 @@ fn write(world: &mut World, key: &Key, request: &Request) -> Reply {
         let name = name.clone();
         world.note(&name, || Operation::Write { before, after: after.clone(), begins_a_restart });
     }
-    world.store.put(key, after);
+    if key.resource == Resource::Pod {
+        world.annotate_pod(key, &after["metadata"]["annotations"]);
+        let (name, index) = world.locate_pod(key);
+        world.workloads[&name].pods[index].publish(&mut world.store);
+    } else {
+        world.store.put(key, after);
+    }
     Ok(request.render(find(world, key)?))
 }
 

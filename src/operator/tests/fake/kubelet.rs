@@ -99,6 +99,12 @@ pub fn start(pod: &mut Pod, values: Values, node: Node, store: &mut Store) {
         pod.restart_count += RESTARTS_BEFORE_BACK_OFF;
     }
     let turns = if outcome == Outcome::Ready { turns } else { None };
-    pod.run = Some(Run { started_at: timestamp(store.now) + node.clock_error, values, outcome, turns });
+    pod.run = Some(Run {
+        started_at: timestamp(store.now) + node.clock_error,
+        files: values.clone(),
+        values,
+        outcome,
+        turns,
+    });
     pod.publish(store);
 }

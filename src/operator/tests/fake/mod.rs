@@ -11,6 +11,7 @@ pub mod admission;
 mod api;
 mod audit;
 mod client;
+mod containers;
 mod controllers;
 mod fault;
 mod inspect;
@@ -28,6 +29,7 @@ mod world;
 
 pub use audit::{AuditEntry, Operation};
 pub use client::{Call, client};
+pub use containers::{ContainerCall, FakeContainers};
 pub use fault::Fault;
 pub use pod::{Outcome, Pod};
 pub use request::Verb;

@@ -43,6 +43,8 @@ pub struct Run {
     /// By the node's clock, which may be wrong.
     pub started_at: Timestamp,
     pub values: Values,
+    /// What its kubelet last wrote to its volumes.
+    pub files: Values,
     pub outcome: Outcome,
     /// When a container that started well falls ill, and what it is then.
     pub turns: Option<(Duration, Outcome)>,

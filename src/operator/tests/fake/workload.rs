@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::{
     PROGRESS, RECORD,
     admission::UnadmittedPod,
+    containers::Image,
     kubelet,
     pod::Pod,
     resource::{Key, Resource, split_namespace},
@@ -35,6 +36,7 @@ pub struct Workload {
     pub obstacle: Option<Obstacle>,
     /// A quota lets it have no more pods than this.
     pub pod_limit: Option<usize>,
+    pub image: Image,
 }
 
 /// What is in the way of a workload's new pods.
@@ -114,6 +116,7 @@ impl World {
             owner: None,
             obstacle: None,
             pod_limit: None,
+            image: Image::default(),
         };
         self.workloads.insert(name.into(), workload);
     }

@@ -1,0 +1,191 @@
+//! Calls into running containers, through the API server. What a container says may be secret, so none of
+//! it goes into an error.
+
+use std::time::Duration;
+
+use futures::{FutureExt, future::LocalBoxFuture};
+use http::{Request, StatusCode, header::HOST};
+use hyper_util::rt::TokioIo;
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Status};
+use kube::{
+    Api,
+    api::{AttachParams, Portforwarder},
+};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    time::timeout,
+};
+
+use super::{Cluster, Error};
+use crate::model::recipe::HttpCall;
+
+/// A tenant's container can print without end.
+const MAX_OUTPUT_BYTES: u64 = 256 * 1024;
+/// The kubelet's word that nothing listens follows the end of the stream closely.
+const ERROR_LAG: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+pub struct Container<'a> {
+    pub namespace: &'a str,
+    pub pod: &'a str,
+    pub name: &'a str,
+}
+
+/// It has no `Debug`, so that the output cannot be logged.
+pub enum ExecOutcome {
+    Exited { code: i32, stdout: Vec<u8> },
+    NoSuchProgram,
+}
+
+pub enum HttpOutcome {
+    Answered(StatusCode),
+    NotListening,
+    /// The program took the request, and closed the connection.
+    NoAnswer,
+}
+
+/// The tests' cluster in memory has no WebSockets, and implements this itself. The caller sets a time limit.
+pub trait Containers {
+    fn exec<'a>(
+        &'a self,
+        at: Container<'a>,
+        command: &'a [String],
+    ) -> LocalBoxFuture<'a, Result<ExecOutcome, Error>>;
+    fn http<'a>(
+        &'a self,
+        at: Container<'a>,
+        call: &'a HttpCall,
+    ) -> LocalBoxFuture<'a, Result<HttpOutcome, Error>>;
+}
+
+impl Containers for Cluster {
+    fn exec<'a>(
+        &'a self,
+        at: Container<'a>,
+        command: &'a [String],
+    ) -> LocalBoxFuture<'a, Result<ExecOutcome, Error>> {
+        exec(self, at, command).boxed_local()
+    }
+
+    fn http<'a>(
+        &'a self,
+        at: Container<'a>,
+        call: &'a HttpCall,
+    ) -> LocalBoxFuture<'a, Result<HttpOutcome, Error>> {
+        http(self, at, call).boxed_local()
+    }
+}
+
+async fn exec(cluster: &Cluster, at: Container<'_>, command: &[String]) -> Result<ExecOutcome, Error> {
+    let action = format!("run a command in pod {}", at.pod);
+    let pods = Api::<Pod>::namespaced(cluster.client.clone(), at.namespace);
+    let started = pods.exec(at.pod, command, &AttachParams::default().container(at.name)).await;
+    let mut process = started.map_err(|error| Error::from_kube(&action, &cluster.server, &error))?;
+
+    let status = futures::future::OptionFuture::from(process.take_status());
+    let (stdout, stderr, status) =
+        tokio::join!(read_start(process.stdout()), read_start(process.stderr()), status);
+    let outcome = status.flatten().and_then(|status| outcome_of(&status, stdout, &stderr));
+    outcome.ok_or_else(|| Error::failed(&action, "the container or its kubelet went away"))
+}
+
+async fn read_start(stream: Option<impl AsyncRead + Unpin>) -> Vec<u8> {
+    let mut start = Vec::new();
+    if let Some(mut stream) = stream {
+        // If the stream breaks, the command's status is missing too.
+        _ = (&mut stream).take(MAX_OUTPUT_BYTES).read_to_end(&mut start).await;
+        _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
+    }
+    start
+}
+
+/// `None` if the command did not run to its end. Each container runtime reports a missing program in its own
+/// way: containerd in the status, CRI-O in the output, and Docker with a shell's exit codes.
+fn outcome_of(status: &Status, stdout: Vec<u8>, stderr: &[u8]) -> Option<ExecOutcome> {
+    if status.status.as_deref() == Some("Success") {
+        return Some(ExecOutcome::Exited { code: 0, stdout });
+    }
+    let is_from_runtime = |text: &str| {
+        text.contains("executable file") || (text.contains("exec: \"") && text.contains("no such file"))
+    };
+    if is_from_runtime(status.message.as_deref().unwrap_or_default())
+        || is_from_runtime(&String::from_utf8_lossy(stderr))
+    {
+        return Some(ExecOutcome::NoSuchProgram);
+    }
+    let causes = status.details.as_ref()?.causes.as_ref()?;
+    let exit = causes.iter().find(|cause| cause.reason.as_deref() == Some("ExitCode"))?;
+    Some(match exit.message.as_ref()?.parse().ok()? {
+        126 | 127 => ExecOutcome::NoSuchProgram,
+        code => ExecOutcome::Exited { code, stdout },
+    })
+}
+
+/// kube's task would outlive a call that is given up.
+struct Tunnel(Portforwarder);
+
+impl Drop for Tunnel {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// A port-forward reaches a port on loopback, and passes a mesh. The reply's body is never read.
+async fn http(cluster: &Cluster, at: Container<'_>, call: &HttpCall) -> Result<HttpOutcome, Error> {
+    let action = format!("forward a port of pod {}", at.pod);
+    let pods = Api::<Pod>::namespaced(cluster.client.clone(), at.namespace);
+    let opened = pods.portforward(at.pod, &[call.port]).await;
+    let mut tunnel = Tunnel(opened.map_err(|error| Error::from_kube(&action, &cluster.server, &error))?);
+    let (Some(stream), Some(dial_error)) = (tunnel.0.take_stream(call.port), tunnel.0.take_error(call.port))
+    else {
+        return Err(Error::undecodable(&action));
+    };
+
+    let request = Request::builder().method(&call.method).uri(call.path.clone());
+    let request = request.header(HOST, format!("localhost:{}", call.port)).body(String::new());
+    let request = request.map_err(|error| Error::failed(&action, error))?;
+    let exchange = async {
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+        let mut reply = std::pin::pin!(sender.send_request(request));
+        tokio::select! {
+            reply = &mut reply => reply,
+            _ = connection => reply.await,
+        }
+    };
+    if let Ok(reply) = exchange.await {
+        return Ok(HttpOutcome::Answered(reply.status()));
+    }
+    match timeout(ERROR_LAG, dial_error).await {
+        Ok(Some(_)) => Ok(HttpOutcome::NotListening),
+        Ok(None) | Err(_) => Ok(HttpOutcome::NoAnswer),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn code_of(status: Value, stderr: &str) -> Option<Option<i32>> {
+        let outcome = outcome_of(&serde_json::from_value(status).unwrap(), Vec::new(), stderr.as_bytes())?;
+        Some(if let ExecOutcome::Exited { code, .. } = outcome { Some(code) } else { None })
+    }
+
+    #[test]
+    fn a_file_that_the_program_misses_is_not_taken_for_a_missing_program() {
+        let exit = |code: &str| json!({"status": "Failure", "details": {"causes": [{"reason": "ExitCode", "message": code}]}});
+        assert_eq!(
+            code_of(exit("1"), r#"open() "/etc/a.conf" failed (2: no such file or directory)"#),
+            Some(Some(1))
+        );
+        assert_eq!(code_of(exit("127"), ""), Some(None));
+        assert_eq!(code_of(exit("255"), r#"exec: "nginx": executable file not found in $PATH"#), Some(None));
+        let failure = |message: &str| json!({"status": "Failure", "message": message});
+        assert_eq!(
+            code_of(failure(r#"exec: "/bin/x": stat /bin/x: no such file or directory"#), ""),
+            Some(None)
+        );
+        assert_eq!(code_of(failure("container is in CONTAINER_EXITED state"), ""), None);
+    }
+}
