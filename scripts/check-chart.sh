@@ -32,16 +32,89 @@ removes() {
 # renders PATTERN...: the manifests of the last render match each.
 renders() { for pattern; do grep -Eq -- "$pattern" "$tmp/log" || die "nothing matches $pattern"; done; }
 
+# lacks PATTERN...: they match none.
+lacks() { for pattern; do if grep -E -- "$pattern" "$tmp/log"; then die "the lines above match $pattern"; fi; done; }
+
+# says TEXT...: they hold each, once line breaks and indentation are single spaces.
+says() { for text; do [[ $(tr -s ' \n' ' ' <"$tmp/log") == *"$text"* ]] || die "nothing says $text"; done; }
+
+# alike SETTING SETTING: both give the same manifests.
+alike() {
+  quietly render --set "$1"
+  render --set "$2" | diff "$tmp/log" - || die "$1 and $2 differ"
+}
+
 # rejects SETTING [MESSAGE]
 rejects() {
   if render --set "$1" >"$tmp/log" 2>&1; then die "$helm accepts $1"; fi
   grep -q "${2:-specifications of the schema}" "$tmp/log" || die "$1 fails for another reason: $(<"$tmp/log")"
 }
 
+# shielded KUBERNETES_VERSION [FLAG...]
+shielded() { quietly render --set 'shield={configmaps}' --kube-version "$@"; }
+
+check_shield() {
+  local setting on='shield={configmaps}' network=networkPolicy.enabled=true cert_manager=shieldWebhook.certManager
+  for setting in shield=true 'shield={pods}' 'shield={secrets,secrets}' shieldWebhook.port=0 \
+    "$cert_manager.issuerRef.kind=Issuer"; do
+    rejects "$setting"
+  done
+  rejects "$on,namespaces={a}" "Roles only"
+  rejects "$on,sources={secrets}" "shield has configmaps, but sources does not"
+  rejects "$on,shieldWebhook.port=8080" "different ports"
+  pass "$helm refuses a shield that cannot work"
+
+  quietly render --set "$network,$cert_manager.enabled=true"
+  lacks '[Ss]hield|[Ww]ebhook|[Aa]dmission|cert-manager|preStop|9443'
+  alike "$network,dryRun=true" "$network,dryRun=true,$on,$cert_manager.enabled=true"
+  # As after an upgrade with --reuse-values from a release before these values.
+  alike "$network" "$network,shield=null,shieldWebhook=null,networkPolicy.shieldFrom=null"
+  alike "$network,$on" "$network,$on,shieldWebhook=null,networkPolicy.shieldFrom=null"
+  pass "$helm renders nothing of the shield unasked or for a dry run, and the same each time"
+
+  shielded 1.30.0-eks-1 --set "$network"
+  renders '--shield=configmaps$' '--webhook-listen=0.0.0.0:9443$' '--webhook-configuration=freshen-shield$' \
+    'failurePolicy: Ignore$' 'timeoutSeconds: 3$' 'sideEffects: NoneOnDryRun$' 'reinvocationPolicy: Never$'
+  says 'name: webhook containerPort: 9443' 'port: 9443 protocol: TCP egress:' 'preStop: sleep:' 'name: has-an-owner' \
+    'service: name: freshen-shield namespace: "ops" port: 443 path: /pods' 'resources: [pods] operations: [CREATE]' \
+    'operator: NotIn values: - kube-system' 'key: app.kubernetes.io/name operator: NotIn values: [freshen]' \
+    'resources: [configmaps] verbs: [create, delete]' 'resourceNames: ["freshen-shield"] verbs: [get, update]' \
+    "username == 'system:serviceaccount:ops:freshen'" 'policyName: freshen-shield validationActions: [Deny]'
+  lacks 'caBundle:' --webhook-tls cert-manager.io
+  shielded 1.29.4
+  lacks 'kind: ValidatingAdmissionPolicy' preStop
+  shielded 1.27.0
+  lacks matchConditions
+  shielded 1.30.0 --set "fullnameOverride=$(printf %063d 0 | tr 0 x)"
+  renders 'name: x{56}-shield$'
+  pass "$helm sets the shield up from one value, with what the Kubernetes version has"
+
+  shielded 1.30.0 "${everything[@]}" --set 'shield={configmaps,secrets}'
+  renders '--shield=configmaps,secrets$' '--webhook-listen=\[::\]:10250$' '--webhook-tls=/etc/freshen/tls$' 'selfSigned:'
+  says 'inject-ca-from: ops/freshen-restarter-shield ' 'dnsNames: [freshen-restarter-shield.ops.svc]' \
+    'mountPath: /etc/freshen/tls name: shield-tls' 'name: shield-tls secret: secretName: freshen-restarter-shield-tls' \
+    'port: 10250 protocol: TCP from: - ipBlock:' 'resources: [configmaps, secrets] verbs: [create, delete]' \
+    "username == 'system:serviceaccount:ops:operator'"
+  lacks --webhook-configuration 'resourceNames: .*shield'
+  shielded 1.30.0 --set "$cert_manager.enabled=true,$cert_manager.issuerRef.name=internal"
+  says 'issuerRef: name: internal'
+  lacks 'kind: Issuer'
+  pass "$helm takes the certificate from cert-manager, and then grants no right to the webhook"
+
+  shielded 1.30.0 --set 'excludeNamespaces={kube-system,old}' \
+    --set-json 'namespaceSelector="a, !b,c=1,d == e,f!=,size>1,x.io/in in (g, h),i notin(j)"'
+  says 'operator: NotIn values: - kube-system - old - key: a operator: Exists - key: b operator: DoesNotExist' \
+    'key: c operator: In values: - "1" - key: d operator: In values: - e - key: f operator: NotIn values: - ""' \
+    'key: x.io/in operator: In values: - g - h - key: i operator: NotIn values: - j'
+  lacks 'key: size'
+  pass "$helm sends the webhook only the pods of namespaces in which freshen works"
+}
+
 for helm in helm3 helm4; do
   quietly "$helm" lint --strict "$chart"
   quietly "$helm" lint --strict "$chart" "${everything[@]}"
   quietly "$helm" lint --strict "$chart" "${production[@]}"
+  quietly "$helm" lint --strict "$chart" --set 'shield={configmaps}'
   quietly "$helm" lint --strict "$chart" --set 'namespaces={a,b},dryRun=true'
   pass "$helm lints the chart"
 
@@ -103,6 +176,8 @@ for helm in helm3 helm4; do
   names=$(render "${everything[@]}" | sed -n 's|^ *app.kubernetes.io/name: ||p' | sort -u)
   [[ $names == freshen ]] || die "app.kubernetes.io/name must stay freshen, but is: $names"
   pass "$helm keeps the label by which --all skips freshen"
+
+  check_shield
 done
 
 version=$(scripts/version.sh)

@@ -87,6 +87,24 @@ window: ""
 # A rollout that makes no progress for this long has failed. 0s for never.
 rolloutTimeout: 10m
 
+# --- The shield ---
+
+# [configmaps] or [configmaps, secrets], of those in `sources`. New pods then start on immutable copies of the values that
+# their siblings run, and a failed restart is taken back: see docs/shield.md. This adds a webhook for pods, and the right
+# to create and delete those kinds: see docs/security.md. Secrets are a choice of their own, since an earlier
+# credential may have been revoked. Not with `namespaces`. With dryRun it stays off.
+shield: []
+
+shieldWebhook:
+  # The pods' port, on the address of `listen`. The API server must be able to reach it.
+  port: 9443
+  # Have cert-manager issue the certificate. Otherwise each replica issues its own, and needs the right to
+  # add it to the webhook's configuration.
+  certManager:
+    enabled: false
+    # For example {kind: ClusterIssuer, name: internal}; it must put ca.crt in the Secret. Empty for a self-signed CA.
+    issuerRef: {}
+
 # --- What it reports ---
 
 log:
@@ -151,6 +169,9 @@ networkPolicy:
   # Peers that may read the metrics, such as
   # [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]. Empty for any.
   metricsFrom: []
+  # Peers that may call the shield's webhook: the API server's addresses, such as [{ipBlock: {cidr: 10.0.0.0/28}}].
+  # Empty for any. If these leave the API server out, each pod waits three seconds and starts unshielded.
+  shieldFrom: []
   # A policy cannot name the API server, so these allow its usual ports. Narrow them with an ipBlock.
   egress:
     # The API server, and a webhook over HTTPS.

@@ -7,6 +7,8 @@ false or 0 is not the default, the value is made a string. */}}
 {{- if and .Values.prometheusUrl (.Values.prometheusUrlFrom).existingSecret -}}
   {{- fail "give prometheusUrl or prometheusUrlFrom.existingSecret, not both" -}}
 {{- end -}}
+{{- $shield := include "freshen.shield" . -}}
+{{- $issuer := include "freshen.shield.issuer" . -}}
 {{- /* An upgrade with --reuse-values may have no maxFailures, and that must not turn into 0, for never. */ -}}
 {{- $flags := dict
   "all" .Values.all
@@ -32,8 +34,12 @@ false or 0 is not the default, the value is made a string. */}}
   "rollout-timeout" .Values.rolloutTimeout
   "settle" .Values.settle
   "shared-sources" .Values.sharedSources
+  "shield" $shield
   "sources" .Values.sources
   "surge-on-drain" .Values.surgeOnDrain
+  "webhook-configuration" (and (eq $issuer "freshen") (include "freshen.shield.name" .))
+  "webhook-listen" (and $shield (regexReplaceAll "[0-9]+$" .Values.listen (include "freshen.shield.port" .)))
+  "webhook-tls" (and (eq $issuer "cert-manager") "/etc/freshen/tls")
   "window" .Values.window
 -}}
 {{- $args := list "run" -}}

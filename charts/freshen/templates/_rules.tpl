@@ -97,6 +97,24 @@ Every right that freshen has, each with its reason. docs/security.md lists them 
   resources: [customresourcedefinitions]
   verbs: [list, watch]
 {{- end }}
+{{- include "freshen.rules.shield" (first .) }}
+{{- end }}
+{{- end -}}
+
+{{/* What the shield adds to the ClusterRole. shield-policy.yaml narrows both rules. */}}
+{{- define "freshen.rules.shield" -}}
+{{- if include "freshen.shield" . }}
+# Keep immutable copies of the values that pods run, and remove those that nothing needs. Never an update or a patch.
+- apiGroups: [""]
+  resources: [{{ join ", " .Values.shield }}]
+  verbs: [create, delete]
+{{- end }}
+{{- if eq (include "freshen.shield.issuer" .) "freshen" }}
+# Add each replica's certificate to the CA bundle of its own webhook, and no other.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [{{ include "freshen.shield.name" . | quote }}]
+  verbs: [get, update]
 {{- end }}
 {{- end -}}
 

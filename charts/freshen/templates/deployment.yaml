@@ -7,6 +7,11 @@
   {{- $source := dict "name" (printf "%s-kinds" (include "freshen.fullname" $)) }}
   {{- $volumes = append $volumes (dict "name" "kinds" "configMap" $source) }}
   {{- $mounts = append $mounts (dict "name" "kinds" "mountPath" "/etc/freshen/kinds" "readOnly" true) }}
+{{- end }}
+{{- if eq (include "freshen.shield.issuer" .) "cert-manager" }}
+  {{- $source := dict "secretName" (printf "%s-tls" (include "freshen.shield.name" .)) }}
+  {{- $volumes = append $volumes (dict "name" "shield-tls" "secret" $source) }}
+  {{- $mounts = append $mounts (dict "name" "shield-tls" "mountPath" "/etc/freshen/tls" "readOnly" true) }}
 {{- end -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -67,6 +72,17 @@ spec:
           ports:
             - name: http
               containerPort: {{ include "freshen.port" . }}
+          {{- if include "freshen.shield" . }}
+            - name: webhook
+              containerPort: {{ include "freshen.shield.port" . }}
+          {{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
+          # A replica leaves the Service before it stops answering, or a pod made in between would go unshielded.
+          lifecycle:
+            preStop:
+              sleep:
+                seconds: 5
+          {{- end }}
+          {{- end }}
           livenessProbe:
             {{- dict "httpGet" (dict "path" "/healthz" "port" "http") | merge (deepCopy .Values.livenessProbe) | toYaml | nindent 12 }}
           readinessProbe:

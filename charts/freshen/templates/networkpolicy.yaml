@@ -16,6 +16,15 @@ spec:
       from:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+    {{- if include "freshen.shield" . }}
+    - ports:
+        - port: {{ include "freshen.shield.port" . }}
+          protocol: TCP
+      {{- with .Values.networkPolicy.shieldFrom }}
+      from:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    {{- end }}
   egress:
     {{- $egress := .Values.networkPolicy.egress | default list }}
     {{- if or .Values.prometheusUrl (.Values.prometheusUrlFrom).existingSecret }}

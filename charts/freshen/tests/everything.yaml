@@ -16,12 +16,17 @@ maxConcurrent: 0
 maxRestarts: 0
 window: Mon,Wed 22:00-02:00 Europe/Berlin; Sat
 rolloutTimeout: 0s
+shield: [configmaps, secrets]
+shieldWebhook: {port: 10250, certManager: {enabled: true}}
 listen: "[::]:9090"
 notify: {existingSecret: webhook, format: slack}
 serviceMonitor: {enabled: true, labels: {release: prometheus}}
 prometheusRule: {enabled: true, labels: {release: prometheus}, alertLabels: {team: platform}}
 grafanaDashboard: {enabled: true, annotations: {grafana_folder: Platform}}
-networkPolicy: {enabled: true, metricsFrom: [{namespaceSelector: {matchLabels: {team: platform}}}]}
+networkPolicy:
+  enabled: true
+  metricsFrom: [{namespaceSelector: {matchLabels: {team: platform}}}]
+  shieldFrom: [{ipBlock: {cidr: 10.0.0.0/28}}]
 serviceAccount: {name: operator, annotations: {team: platform}}
 podDisruptionBudget: {maxUnavailable: 50%}
 priorityClassName: system-cluster-critical
