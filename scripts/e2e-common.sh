@@ -36,8 +36,17 @@ prints() {
   [[ $output == "$1" ]] || { echo "${*:2}: expected '$1', got '$output'" >&2 && false; }
 }
 
+serves_policies() { [[ $(kubectl get --raw /apis/admissionregistration.k8s.io/v1) == *validatingadmissionpolicies* ]]; }
+
+# The kinds of cluster-wide object that the chart may make.
+cluster_kinds() {
+  local kinds=clusterroles,clusterrolebindings,mutatingwebhookconfigurations
+  if serves_policies; then kinds+=,validatingadmissionpolicies,validatingadmissionpolicybindings; fi
+  echo "$kinds"
+}
+
 # Everything that this run makes has the label.
-remove_all() { kubectl delete namespaces,clusterroles,clusterrolebindings --selector "e2e-run=$run" "$@" >/dev/null; }
+remove_all() { kubectl delete "namespaces,$(cluster_kinds)" --selector "e2e-run=$run" "$@" >/dev/null; }
 
 finish() {
   local status=$?

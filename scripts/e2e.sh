@@ -8,3 +8,4 @@
 set -euo pipefail
 
 "$(dirname "$0")/e2e-restarts.sh" "$@"
+"$(dirname "$0")/e2e-shield.sh" "$@"
