@@ -99,6 +99,56 @@ restart_container() {
 
 workloads_are() { await "$2 workloads to be $1" leader_shows "freshen_workloads{state=\"$1\"}" "$2"; }
 
+# A restart shows in a workload's template at once, and in its pods only later.
+app_state() {
+  kubectl -n "$app" get deployment/web statefulset/db --output 'jsonpath={.items[*].spec.template} ' && app_pods
+}
+
+# restarts_nothing COMMAND...: once the new leader has judged both workloads, they and their containers are as before.
+restarts_nothing() {
+  local before
+  before=$(app_state)
+  "$@"
+  workloads_are fresh 2
+  prints "$before" app_state || die "$* restarted a pod"
+}
+
+# add_web_pod copies|sources COLOR TOKEN: scales up by one pod, which has those values.
+add_web_pod() {
+  kubectl -n "$app" label pods --selector app=web --overwrite earlier=true >/dev/null
+  scale_web $(($(field deployment/web '{.spec.replicas}') + 1))
+  expect 'app=web,!earlier' 1 "$@"
+}
+
+# --- The certificates ---
+
+ca_bundle() {
+  kubectl get "mutatingwebhookconfiguration/$release-shield" --output 'jsonpath={.webhooks[0].clientConfig.caBundle}' | base64 --decode
+}
+
+# answer_of REPLICA: what it says to the review of a pod, if the webhook's CA bundle vouches for it under the Service's name.
+# The API server keeps to one connection, so the pods that it creates may all be answered by the same replica.
+answer_of() (
+  host=$release-shield.$ops.svc
+  exec {forwarded}< <(exec .tools/bin/kubectl --context "$context" -n "$ops" port-forward --address 127.0.0.1 "$1" :9443)
+  forwarder=$!
+  trap 'kill "$forwarder"' EXIT
+  read -r _ _ address _ <&"$forwarded"
+  curl --silent --show-error --fail --max-time 10 --noproxy '*' --connect-to "$host:443:$address" --cacert <(ca_bundle) \
+    --data-binary @- "https://$host/pods" <<JSON
+{"request": {"operation": "CREATE", "kind": {"kind": "Pod"}, "namespace": "$app", "dryRun": true, "object": $(field "$unshielded" '{@}')}}
+JSON
+)
+
+check_replicas() {
+  local first second answer
+  read -r first second <<<"$(operators)"
+  answer=$(answer_of "$first")
+  [[ $answer == *'"patch":'* ]] || die "$first leaves a pod unshielded: $answer"
+  prints "$answer" answer_of "$second" || die "the replicas answer differently"
+  pass "the leader and the follower each serve a certificate that the CA bundle vouches for, and give a pod the same copies"
+}
+
 # --- The policy ---
 
 as_freshen() { kubectl --as "system:serviceaccount:$ops:$release" -n "$app" "$@" --dry-run=server; }
@@ -144,6 +194,7 @@ check_policy() {
   denied as_freshen delete secret web
   denied as_freshen create configmap other
   create_copy '' >/dev/null
+  as_freshen delete "configmap/$(field pod/db-0 '{..configMapRef.name}')" >/dev/null
   denied create_copy 's/-freshen-/-/'
   denied create_copy '/labels:/d'
   denied create_copy '/immutable:/d'
@@ -160,17 +211,11 @@ check_policy() {
 begin shield helm4
 create_app Deployment web
 create_app StatefulSet db 'serviceName: db'
-install_chart --set "namespaceSelector=kubernetes.io/metadata.name=$app"
 expect app=web 1 sources red one
 expect app=db 1 sources red one
-workloads_are fresh 2
-
-before=$(app_pods)
-upgrade_chart --set 'shield={configmaps,secrets}'
-workloads_are fresh 2
-prints "$before" app_pods || die "turning the shield on restarted a pod"
-prints 1 field deployment/web '{.metadata.annotations.deployment\.kubernetes\.io/revision}'
-pass "turning it on restarts nothing"
+on='shield={configmaps,secrets}'
+restarts_nothing install_chart --set "namespaceSelector=kubernetes.io/metadata.name=$app,$on"
+pass "installing it restarts nothing"
 
 # The pod from before the shield stays, to show what the others are spared.
 unshielded=$(pods app=web) shielded='app=web,!unshielded'
@@ -194,6 +239,8 @@ await "the new value in the unshielded pod's file" refreshed_to "$unshielded" "r
 expect "$shielded" 2 copies red one
 pass "during a hold, a scale-up, a replaced pod, a restarted container and a mounted file keep the old values"
 
+check_replicas
+
 kubectl -n "$app" annotate deployment/web freshen.dev/paused- >/dev/null
 expect app=web 3 copies green two
 pass "the change lands when the hold ends"
@@ -214,22 +261,29 @@ pass "the correction lands"
 check_policy
 nothing_was_refused
 
-upgrade_chart --set podAnnotations.upgraded=once
-scale_web 4
-expect app=web 4 copies green two
+workloads_are fresh 2
+restarts_nothing upgrade_chart --set-json 'shield=[]'
+prints "" kubectl get mutatingwebhookconfigurations --selector "e2e-run=$run" --output name || die "the webhook is still there"
+may no create configmaps -n "$app"
+add_web_pod sources green two
 nothing_was_refused
-pass "the webhook works after an upgrade has replaced both replicas, and the API server refused none a request"
+pass "turning it off restarts nothing, takes the webhook and the rights away, and new pods start on the sources"
 
-before=$(app_pods)
+workloads_are fresh 2
+restarts_nothing upgrade_chart --set "$on"
+add_web_pod copies green two
+nothing_was_refused
+pass "turning it on restarts nothing, new pods start on copies, and the API server refused no replica a request"
+
+before=$(app_state)
 helm uninstall "$release"
 await "the operator's pods to go" prints "" operators
 prints "" kubectl get "$(cluster_kinds)" --selector "e2e-run=$run" --output name || die "uninstalling left something behind"
-prints "$before" app_pods || die "uninstalling restarted a pod"
+prints "$before" app_state || die "uninstalling restarted a pod"
+# With the source changed, only the copy can give the restarted container its color.
+set_color db white
 restart_container pod/db-0
 expect app=db 1 copies blue one
-kubectl -n "$app" label pods --selector app=web earlier=true >/dev/null
-scale_web 5
-expect 'app=web,!earlier' 1 sources green two
-expect app=web,earlier 4 copies green two
+add_web_pod sources green two
 remove_all --timeout 2m
 pass "after uninstalling, the webhook is gone, pods on copies run on, and new pods start on the sources"
