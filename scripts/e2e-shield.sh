@@ -104,13 +104,15 @@ app_state() {
   kubectl -n "$app" get deployment/web statefulset/db --output 'jsonpath={.items[*].spec.template} ' && app_pods
 }
 
-# restarts_nothing COMMAND...: once the new leader has judged both workloads, they and their containers are as before.
+# restarts_nothing HELD COMMAND...: once the new leader has that many workloads as held and the rest as fresh,
+# their templates and containers are as before.
 restarts_nothing() {
   local before
   before=$(app_state)
-  "$@"
-  workloads_are fresh 2
-  prints "$before" app_state || die "$* restarted a pod"
+  "${@:2}"
+  workloads_are fresh $((2 - $1))
+  workloads_are held "$1"
+  prints "$before" app_state || die "${*:2} restarted a pod"
 }
 
 # add_web_pod copies|sources COLOR TOKEN: scales up by one pod, which has those values.
@@ -214,7 +216,7 @@ create_app StatefulSet db 'serviceName: db'
 expect app=web 1 sources red one
 expect app=db 1 sources red one
 on='shield={configmaps,secrets}'
-restarts_nothing install_chart --set "namespaceSelector=kubernetes.io/metadata.name=$app,$on"
+restarts_nothing 0 install_chart --set "namespaceSelector=kubernetes.io/metadata.name=$app,$on"
 pass "installing it restarts nothing"
 
 # The pod from before the shield stays, to show what the others are spared.
@@ -254,26 +256,24 @@ workloads_are held 1
 prints "black $version" field configmap/db '{.data.COLOR} {.metadata.resourceVersion}' || die "the source was written to"
 pass "a value that crashes a StatefulSet is taken back with no write to the source, and held as RolledBack"
 
-set_color db blue
-expect app=db 1 copies blue one
-pass "the correction lands"
-
 check_policy
 nothing_was_refused
 
-workloads_are fresh 2
-restarts_nothing upgrade_chart --set-json 'shield=[]'
+restarts_nothing 1 upgrade_chart --set-json 'shield=[]'
 prints "" kubectl get mutatingwebhookconfigurations --selector "e2e-run=$run" --output name || die "the webhook is still there"
 may no create configmaps -n "$app"
 add_web_pod sources green two
 nothing_was_refused
-pass "turning it off restarts nothing, takes the webhook and the rights away, and new pods start on the sources"
+pass "turning it off takes the webhook and the rights away, and restarts nothing, not even onto a rejected value"
 
-workloads_are fresh 2
-restarts_nothing upgrade_chart --set "$on"
+restarts_nothing 1 upgrade_chart --set "$on"
 add_web_pod copies green two
 nothing_was_refused
 pass "turning it on restarts nothing, new pods start on copies, and the API server refused no replica a request"
+
+set_color db blue
+expect app=db 1 copies blue one
+pass "the correction lands"
 
 before=$(app_state)
 helm uninstall "$release"

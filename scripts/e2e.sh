@@ -3,7 +3,7 @@
 #
 #   scripts/e2e.sh CONTEXT IMAGE:TAG APP_IMAGE
 #
-# The nodes must have both images, or be able to pull them; APP_IMAGE needs sh and sleep. It takes cluster-admin, and curl.
+# The nodes must have both images, or be able to pull them; APP_IMAGE needs sh and sleep. It takes cluster-admin and curl.
 # freshen is confined to namespaces made here, and everything is removed at the end.
 set -euo pipefail
 
