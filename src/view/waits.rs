@@ -130,7 +130,11 @@ fn unbaked_sources(report: &WorkloadReport) -> Vec<&SourceRef> {
             | Blocked
     );
     let mut sources: Vec<_> = record.unbaked.iter().collect();
-    if is_unfinished && let Some(restart) = &record.restart {
+    // A rollback brings no change, so no one waits for it.
+    if is_unfinished
+        && let Some(restart) = &record.restart
+        && !restart.is_rollback
+    {
         sources.extend(restart.from.iter().map(|(source, _)| source));
     }
     sources
