@@ -21,7 +21,7 @@ use crate::{
         join_truncated,
     },
     state::Workload,
-    view::{Condition, Waits, WorkloadReport},
+    view::{Condition, ShieldedPods, Waits, WorkloadReport, count_shielded},
 };
 
 /// Say why a workload is or is not tracked, what changed, and what holds it
@@ -48,6 +48,10 @@ struct Explanation {
     until: Option<Time>,
     #[serde(flatten)]
     position: Position,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shielded: Option<ShieldedPods>,
+    #[serde(skip)]
+    shield_text: String,
     sources: Vec<Source>,
     /// What the pods read and the template does not name, as in `secret/mesh-certs`.
     #[serde(rename = "podOnlySources")]
@@ -100,8 +104,10 @@ impl Args {
         let mut reader = ReportReader::new(&cluster, selection);
         let mut all = Vec::new();
         let (reports, waits) = reader.look_with_order().await?;
-        for report in reports {
-            all.push(Explanation::new(&report, &waits, pod_only_sources(&cluster, &report).await?));
+        let counts = count_shielded(&cluster, &reports).await?;
+        for report in &reports {
+            let shielded = counts.get(&report.workload.id).copied();
+            all.push(Explanation::new(report, &waits, shielded, pod_only_sources(&cluster, report).await?));
         }
         if all.is_empty() {
             return Err(reader.nothing_found().into());
@@ -112,7 +118,12 @@ impl Args {
 }
 
 impl Explanation {
-    fn new(report: &WorkloadReport, waits: &Waits, pod_only: BTreeSet<SourceRef>) -> Explanation {
+    fn new(
+        report: &WorkloadReport,
+        waits: &Waits,
+        shielded: Option<ShieldedPods>,
+        pod_only: BTreeSet<SourceRef>,
+    ) -> Explanation {
         let status = report.status.as_ref();
         let referenced = report.workload.references.iter().map(|reference| &reference.source);
         let names: BTreeSet<_> = referenced.chain(report.sources.keys()).collect();
@@ -126,6 +137,8 @@ impl Explanation {
             since: status.and_then(|status| status.since),
             until: status.and_then(|status| status.until),
             position: Position::new(report, waits),
+            shielded,
+            shield_text: shield_text(report, shielded),
             sources: names.into_iter().map(|name| source(report, name)).collect(),
             pod_only_sources: pod_only.iter().map(ToString::to_string).collect(),
             warnings: report
@@ -168,6 +181,9 @@ impl Explanation {
         let mut line = |label: &str, text: &str| table.row("", &[label, text]);
         line("Workload:", &format!("{} in {}", self.identity.target, self.identity.namespace));
         line("Tracked:", &format!("{}, {}", if self.tracked { "yes" } else { "no" }, self.because));
+        if self.tracked {
+            line("Shielded:", &self.shield_text);
+        }
         if let (Some(state), Some(reason)) = (self.state, self.reason) {
             line("State:", &format!("{state} ({reason})"));
         }
@@ -271,6 +287,37 @@ fn because(report: &WorkloadReport) -> String {
     }
     let id = &workload.id;
     format!("as nothing opts it in: kubectl annotate -n {} {id} freshen.dev/auto=true", id.namespace)
+}
+
+/// Whether a tracked workload's new pods read copies, and of which sources.
+fn shield_text(report: &WorkloadReport, count: Option<ShieldedPods>) -> String {
+    let workload = &report.workload;
+    if report.policy.without_shield {
+        return "no, by freshen.dev/shield: false".into();
+    }
+    let Some(shield) = report.shield() else {
+        if workload.is_freshen || workload.id.namespace == "kube-system" {
+            return "no, as the shield leaves out kube-system and freshen itself".into();
+        }
+        return "no, as no operator with --shield has recorded it".into();
+    };
+    let Some(revision) = shield.of_template(workload) else {
+        return "yes, and the pods of its new template get the current values".into();
+    };
+    if revision.copies.0.is_empty() {
+        return format!(
+            "no, as none of its sources has a copy; kubectl events -n {} --for {} may say why",
+            workload.id.namespace, workload.id
+        );
+    }
+
+    let mut text = format!("yes, new pods read copies of {}", join_truncated(revision.copies.0.keys()));
+    if let Some(ShieldedPods { pods, of }) = count
+        && of > 0
+    {
+        text += &format!("; {pods} of {of} pods read copies now");
+    }
+    text
 }
 
 fn source(report: &WorkloadReport, name: &SourceRef) -> Source {
