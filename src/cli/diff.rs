@@ -16,13 +16,15 @@ use super::{
     selection::{ReportReader, SelectionArgs, untracked},
 };
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, Collection, Error},
     model::{CopyRef, KeyFilter, SourceBody, SourceKind, SourceRef, WorkloadId, join_truncated},
     view::{Selection, WorkloadReport},
 };
 
 /// After this long on one value, the diff is still right, but may be longer than it need be.
 const DIFF_TIME_LIMIT: Duration = Duration::from_secs(1);
+/// kubectl writes this itself, and it repeats the current values.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Show how the values that pods run differ from the current ones
 #[derive(clap::Args)]
@@ -173,7 +175,7 @@ impl Comparison {
         let Comparison { namespace, source, .. } = self;
         let (running, current) =
             (self.copy.plain_values(source.kind)?, self.current.plain_values(source.kind)?);
-        let mut text = format!("# {source} in {namespace}, as {} runs it\n", join_truncated(&self.readers));
+        let mut text = format!("# {source} in {namespace}, read by {}\n", join_truncated(&self.readers));
         for key in &self.keys {
             let (before, after) = (running.get(key.as_str()), current.get(key.as_str()));
             let as_text = |value: Option<&std::borrow::Cow<[u8]>>| {
@@ -232,10 +234,36 @@ async fn manifests(
         return Err("there is no copy of an earlier ConfigMap; a Secret's values are never printed".into());
     }
     let mut documents = Vec::new();
-    for comparisons in by_source.values() {
-        documents.push(serde_saphyr::to_string(&earlier_config_map(comparisons)?)?);
+    for ((namespace, source), comparisons) in &by_source {
+        let mut manifest = earlier_config_map(comparisons)?;
+        manifest["metadata"] = metadata_to_commit(cluster, namespace, source).await?;
+        documents.push(serde_saphyr::to_string(&manifest)?);
     }
     Ok(documents.join("---\n"))
+}
+
+/// Applying a manifest that lacks the ConfigMap's labels and annotations would remove them.
+async fn metadata_to_commit(
+    cluster: &Cluster,
+    namespace: &str,
+    source: &SourceRef,
+) -> Result<Value, Failure> {
+    let config_maps = Collection::sources(SourceKind::ConfigMap).within(namespace);
+    let mut live: Value = match cluster.get(&config_maps, &source.name).await {
+        // The manifest brings a deleted ConfigMap back.
+        Err(Error::Refused { code: 404, .. }) => Value::Null,
+        result => result?,
+    };
+    let mut metadata = json!({"name": &*source.name, "namespace": namespace});
+    for field in ["labels", "annotations"] {
+        if let Value::Object(mut entries) = live["metadata"][field].take() {
+            entries.remove(LAST_APPLIED);
+            if !entries.is_empty() {
+                metadata[field] = entries.into();
+            }
+        }
+    }
+    Ok(metadata)
 }
 
 /// The current ConfigMap, with the earlier value of each key that differs. A copy may be older still in the
@@ -243,7 +271,6 @@ async fn manifests(
 fn earlier_config_map(comparisons: &[&Comparison]) -> Result<Value, Failure> {
     let Some(first) = comparisons.first() else { return Ok(Value::Null) };
     let mut manifest = first.current.manifest(SourceKind::ConfigMap);
-    manifest["metadata"] = json!({"name": &*first.source.name, "namespace": first.namespace});
 
     let mut restored = BTreeMap::new();
     for comparison in comparisons {
