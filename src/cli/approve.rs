@@ -22,7 +22,8 @@ const NOTHING_PENDING: &str = "has no such change pending";
 #[derive(clap::Args)]
 #[command(
     after_help = "It passes the order (after and waves), a canary, a halt, an invalid value, a window, a limit, \
-    an undo and notify. A workload on notify is approved only by its own name. A pause is never lifted.\n\n\
+    an undo and notify. A change that was rolled back is tried again. A workload on notify is approved only by \
+    its own name. A pause is never lifted.\n\n\
     Example:\n  freshen approve secret/db -A    # an emergency rotation"
 )]
 pub struct Args {

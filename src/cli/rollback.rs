@@ -127,12 +127,15 @@ async fn request(
 
     // Naming a source takes its present values back. It must not send a reader that lacks them further back.
     let copies = report.last_good_copies();
-    let has_taken = |source: &_| {
-        copies.iter().any(|copy| copy.source == *source)
-            && !report.change.iter().any(|change| change.includes(source))
-    };
+    let is_pending = |source: &_| report.change.iter().any(|change| change.includes(source));
+    let has_taken = |source: &_| copies.iter().any(|copy| copy.source == *source) && !is_pending(source);
     if !selection.admits(workload, has_taken) {
-        return Ok(Request::Needless("is left alone, since its last change was not to these values".into()));
+        let why = if selection.admits(workload, is_pending) {
+            "it does not run the current values"
+        } else {
+            "its last change was not to this source"
+        };
+        return Ok(Request::Needless(format!("is left alone, since {why}")));
     }
     if copies.is_empty() {
         return Err(format!("{id} has no earlier values on which it was healthy"));

@@ -231,6 +231,9 @@ impl<'a> Drain<'a> {
 
         let is_shielded = shield::covers_successor(self.cluster, owner, pod).await?;
         let mut risk = successor::risk(self.cluster, owner, &facts.workloads, is_shielded).await?;
+        if !is_shielded {
+            risk = risk.map(|risk| shield::explain_risk(owner, risk));
+        }
         if is_surging_away(&owner.workload, pod, &self.options.node) {
             let pods = self.cluster.pods(&owner.workload, None).await?;
             drained.surge = SurgeProgress::of_running(&owner.workload, pods.iter(), self.cluster.now());

@@ -30,6 +30,17 @@ pub async fn covers_successor(cluster: &Cluster, report: &WorkloadReport, pod: &
     }
 }
 
+/// Adds to the `risk` of a pod that [`covers_successor`] has refused, if `status` would call it shielded.
+pub fn explain_risk(report: &WorkloadReport, risk: String) -> String {
+    if needed_copies(report).is_none() {
+        return risk;
+    }
+    format!(
+        "{risk}; a dry run did not prove that a new pod gets copies: see that freshen is running, and that you \
+        may create pods"
+    )
+}
+
 /// `None` if there is nothing to be shielded from, or the record has no copy for some part of it.
 fn needed_copies(report: &WorkloadReport) -> Option<Vec<CopyRef>> {
     // The pods of a failed rollout are on the copies of the very values that failed.
