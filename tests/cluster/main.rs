@@ -35,6 +35,7 @@ mod reports;
 mod restart;
 mod scope;
 mod settle;
+mod shield;
 mod stages;
 mod tenants;
 mod validation;

@@ -20,6 +20,7 @@ const KINDS: &[(&str, &str, bool)] = &[
     ("Secret", "v1", true),
     ("Pod", "v1", true),
     ("ReplicationController", "v1", true),
+    ("ResourceQuota", "v1", true),
     ("ServiceAccount", "v1", true),
     ("Namespace", "v1", false),
     ("Node", "v1", false),

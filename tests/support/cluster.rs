@@ -15,7 +15,7 @@ use super::process::{Folder, Process, free_port, tool};
 use super::wait::wait_for;
 
 /// The number of nodes that every test shares, and so the number of pods in a DaemonSet.
-const SHARED_NODES: usize = 3;
+pub(super) const SHARED_NODES: usize = 3;
 
 /// A kubeconfig whose only context is named `test`.
 pub fn kubeconfig(cluster: Value, user: Value, namespace: &str) -> Value {

@@ -51,8 +51,22 @@ impl Start {
         found.map_or("-", |(_, value)| value)
     }
 
+    pub fn reads_only_copies(&self) -> bool {
+        self.values.keys().all(|name| name.contains("-freshen-"))
+    }
+
     pub(super) fn involves(&self, word: &str) -> bool {
         self.image == word || self.values.values().any(|value| value == word)
+    }
+
+    /// The number in a value such as `oom-8`.
+    pub(super) fn seconds_in(&self, prefix: &str) -> Option<u64> {
+        self.values.values().find_map(|value| value.strip_prefix(prefix)?.parse().ok())
+    }
+
+    pub(super) fn has_broken_json(&self) -> bool {
+        let mut files = self.values.iter().filter(|(name, _)| name.ends_with(".json"));
+        files.any(|(_, content)| serde_json::from_str::<Value>(content).is_err())
     }
 }
 
@@ -64,26 +78,43 @@ pub struct Ledger {
     pub readiness: HashMap<(String, String), Readiness>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Readiness {
-    ready_uids: HashSet<String>,
+    /// The pods that are not being deleted.
+    pub live_uids: HashSet<String>,
+    pub ready_uids: HashSet<String>,
+    /// Every value that the number of Ready pods has had, in order.
     pub counts: Vec<usize>,
+    /// How often a pod has crashed, or could not be given its configuration.
+    pub failures: usize,
 }
 
 impl Ledger {
     /// A terminating pod does not count as Ready: Services stop sending it traffic.
     pub fn note_readiness(&mut self, pod: &Value, exists: bool) {
-        let metadata = &pod["metadata"];
-        let ready = exists
-            && metadata["deletionTimestamp"].is_null()
-            && items(&pod["status"]["conditions"])
-                .iter()
-                .any(|it| it["type"] == "Ready" && it["status"] == "True");
-        let app = (text(&metadata["namespace"]).into(), text(&metadata["labels"]["app"]).into());
-        let Readiness { ready_uids, counts } = self.readiness.entry(app).or_default();
-        let uid = text(&metadata["uid"]);
-        if if ready { ready_uids.insert(uid.into()) } else { ready_uids.remove(uid) } {
-            counts.push(ready_uids.len());
+        let live = exists && pod["metadata"]["deletionTimestamp"].is_null();
+        let conditions = items(&pod["status"]["conditions"]);
+        let ready = live && conditions.iter().any(|it| it["type"] == "Ready" && it["status"] == "True");
+        let uid = text(&pod["metadata"]["uid"]);
+        let app = self.app_of(pod);
+        set_member(&mut app.live_uids, uid, live);
+        if set_member(&mut app.ready_uids, uid, ready) {
+            app.counts.push(app.ready_uids.len());
         }
     }
+
+    pub fn note_failure(&mut self, pod: &Value) {
+        self.app_of(pod).failures += 1;
+    }
+
+    fn app_of(&mut self, pod: &Value) -> &mut Readiness {
+        let metadata = &pod["metadata"];
+        let app = (text(&metadata["namespace"]).into(), text(&metadata["labels"]["app"]).into());
+        self.readiness.entry(app).or_default()
+    }
+}
+
+/// Returns whether the set changed.
+fn set_member(set: &mut HashSet<String>, uid: &str, is_member: bool) -> bool {
+    if is_member { set.insert(uid.into()) } else { set.remove(uid) }
 }

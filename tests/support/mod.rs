@@ -21,12 +21,13 @@
 //! |---|---|
 //! | a namespace | [`Scope::new`]; for a cluster of its own, [`Cluster::start`] and [`Scope::on`] |
 //! | objects | [`configmap`], [`secret`], [`deployment`], [`statefulset`], [`daemonset`], or any `json!` |
-//! | writes | [`Scope::create`], `deploy`, `deploy_tracked`, `edit`, `patch`, `annotate`, `set_image`, `delete` |
+//! | writes | [`Scope::create`], `deploy`, `deploy_tracked`, `edit`, `patch`, `annotate`, `set_image`, `scale`, `evict`, `delete` |
 //! | reads | [`Scope::get`], `list`, `pods`, `record`, `events` |
-//! | what pods saw | [`Scope::starts`], `started_with`, `assert_started_with`, `rollouts`, `lowest_ready` |
-//! | waiting | [`wait_until`], [`wait_for`], [`Scope::wait_rolled_out`], `wait_record`, `wait_starts`, `wait_event` |
+//! | what pods saw | [`Scope::starts`], `started_with`, `assert_started_with`, `serving`, `rollouts`, `lowest_ready` |
+//! | waiting | [`wait_until`], [`wait_for`], [`Scope::wait_rolled_out`], `wait_record`, `wait_starts`, `wait_serving`, `wait_event` |
 //! | "nothing happened" | [`Scope::barrier`]; [`assert_stays`] where time itself is the subject |
 //! | the operator | [`Scope::operator`] gives a [`Launch`], which starts an [`Operator`] |
+//! | the shield | [`Launch::shield`], [`Scope::wait_shielded`], `wait_good_values`, `copies` |
 //! | faults, requests | [`Proxy`], as `launch.proxy` and `operator.proxy` |
 //! | a webhook, an issuer | [`MockServer`] |
 //! | command lines | [`Scope::freshen`], `kubectl`, `helm`, `command`, `manifest` |
@@ -38,7 +39,9 @@
 //!
 //! A pod turns Ready at once, unless its image or a value that it reads is `crash` (CrashLoopBackOff) or
 //! `unready` (Running, never Ready), or it has the annotation `test/ready-after-ms`. On `oom-8` it is killed
-//! for memory once, after 8 seconds.
+//! for memory once, after 8 seconds, and on `crash-8` it exits after 8 seconds. It crashes too on a key
+//! `*.json` that does not parse. With the annotation `test/back-off: "true"`, a container that has exited is
+//! started again after a kubelet's pauses, and reads its values anew.
 
 // Each program that includes this module uses a different part of it.
 #![allow(dead_code, unused_imports)]
@@ -56,6 +59,7 @@ mod process;
 mod proxy;
 mod scheduler;
 mod scope;
+mod shield;
 mod visible;
 mod wait;
 
@@ -74,6 +78,7 @@ pub use process::{Process, free_port, freshen_binary, tool};
 pub use proxy::{Fault, Proxy, Request, assert_backed_off};
 pub use scope::Scope;
 pub use serde_json::{Value, json};
+pub use shield::register_webhook;
 pub use wait::{assert_stays, wait_for, wait_for_long, wait_until};
 
 /// The annotation in which freshen keeps its record.

@@ -18,6 +18,17 @@ use super::scheduler;
 use super::visible::{self, Blocked};
 
 const RETRY: Duration = Duration::from_millis(250);
+/// The pause before each restart of a container that has exited, in seconds. The last one repeats.
+const BACK_OFF: [u64; 7] = [1, 10, 20, 40, 80, 160, 300];
+/// How often a pod that backs off looks for a missing source. Dozens at [`RETRY`] would load the API server.
+const SLOW_RETRY: Duration = Duration::from_secs(2);
+
+/// What became of containers that were started.
+#[derive(PartialEq)]
+enum Outcome {
+    Running,
+    Exited,
+}
 
 /// A background task that ends when it is dropped.
 pub struct Task(JoinHandle<()>);
@@ -119,7 +130,14 @@ impl Kubelet {
         if pod["spec"]["nodeName"].is_null() {
             self.bind(&pod).await;
         }
-        self.start_containers(&pod, 0).await;
+        let mut outcome = self.start_containers(&pod, 0).await;
+        let mut restarts = 0;
+        while outcome == Outcome::Exited && backs_off(&pod) {
+            sleep(Duration::from_secs(BACK_OFF[restarts.min(BACK_OFF.len() - 1)])).await;
+            let Some(pod) = self.send("GET", &pod_path(&pod, ""), &Value::Null).await else { return };
+            restarts += 1;
+            outcome = self.start_containers(&pod, restarts as u64).await;
+        }
     }
 
     async fn finish_deletion(self, pod: Value) {
@@ -157,23 +175,24 @@ impl Kubelet {
         Some(name.into())
     }
 
-    async fn start_containers(&self, pod: &Value, restarts: u64) {
+    async fn start_containers(&self, pod: &Value, restarts: u64) -> Outcome {
         let start = Start::new(pod, restarts, self.wait_for_values(pod).await);
-        let (crashes, never_ready) = (start.involves("crash"), start.involves("unready"));
-        let killed_after = start.values.values().find_map(|value| value.strip_prefix("oom-")?.parse().ok());
+        let crashes = start.involves("crash") || start.has_broken_json();
+        let never_ready = start.involves("unready");
+        let crashes_after = start.seconds_in("crash-");
+        let killed_after = start.seconds_in("oom-");
         let namespace = text(&pod["metadata"]["namespace"]);
         self.ledger.lock().unwrap().starts.entry(namespace.into()).or_default().push(start);
 
         if crashes {
-            let ended = json!({"exitCode": 1, "reason": "Error", "startedAt": now(), "finishedAt": now()});
-            let container = json!({
-                "state": {"waiting": {"reason": "CrashLoopBackOff", "message": "back-off restarting container"}},
-                "lastState": {"terminated": ended},
-                "restartCount": restarts + 1,
-            });
-            return self.report(pod, status(pod, "Running", false, container)).await;
+            self.report_failure(pod, "Running", crash_looping(restarts + 1)).await;
+            return Outcome::Exited;
         }
-        let container = json!({"state": {"running": {"startedAt": now()}}, "restartCount": restarts});
+        let container = json!({
+            "state": {"running": {"startedAt": now()}},
+            "lastState": pod["status"]["containerStatuses"][0]["lastState"],
+            "restartCount": restarts,
+        });
         let delay = text(&pod["metadata"]["annotations"]["test/ready-after-ms"]).parse().ok();
         if never_ready || delay.is_some() {
             self.report(pod, status(pod, "Running", false, container.clone())).await;
@@ -186,6 +205,22 @@ impl Kubelet {
             sleep(Duration::from_secs(seconds)).await;
             self.kill_for_memory(pod, restarts).await;
         }
+        if let Some(seconds) = crashes_after {
+            sleep(Duration::from_secs(seconds)).await;
+            self.crash_late(pod, restarts).await;
+            return Outcome::Exited;
+        }
+        Outcome::Running
+    }
+
+    /// A kubelet shows no `CrashLoopBackOff` for the first exit, since it starts the container again at once.
+    async fn crash_late(&self, pod: &Value, restarts: u64) {
+        let Some(pod) = self.send("GET", &pod_path(pod, ""), &Value::Null).await else { return };
+        let container = match restarts {
+            0 => json!({"state": exited(), "lastState": exited(), "restartCount": 0}),
+            _ => crash_looping(restarts),
+        };
+        self.report_failure(&pod, "Running", container).await;
     }
 
     /// The pod is Ready again a moment later, and only its containers' statuses tell of the kill.
@@ -217,10 +252,15 @@ impl Kubelet {
             if reported.replace(blocked.clone()).as_ref() != Some(&blocked) {
                 let Blocked { reason, message } = blocked;
                 let container = json!({"state": {"waiting": {"reason": reason, "message": message}}});
-                self.report(pod, status(pod, "Pending", false, container)).await;
+                self.report_failure(pod, "Pending", container).await;
             }
-            sleep(RETRY).await;
+            sleep(if backs_off(pod) { SLOW_RETRY } else { RETRY }).await;
         }
+    }
+
+    async fn report_failure(&self, pod: &Value, phase: &str, container: Value) {
+        self.ledger.lock().unwrap().note_failure(pod);
+        self.report(pod, status(pod, phase, false, container)).await;
     }
 
     /// The UID keeps the patch off a successor of the same name.
@@ -242,6 +282,23 @@ impl Kubelet {
             }
         }
     }
+}
+
+/// Most tests count starts, so a container that has exited is started again only if its pod asks for that.
+fn backs_off(pod: &Value) -> bool {
+    pod["metadata"]["annotations"]["test/back-off"] == "true"
+}
+
+fn exited() -> Value {
+    json!({"terminated": {"exitCode": 1, "reason": "Error", "startedAt": now(), "finishedAt": now()}})
+}
+
+fn crash_looping(restart_count: u64) -> Value {
+    json!({
+        "state": {"waiting": {"reason": "CrashLoopBackOff", "message": "back-off restarting container"}},
+        "lastState": exited(),
+        "restartCount": restart_count,
+    })
 }
 
 fn pod_path(pod: &Value, subresource: &str) -> String {

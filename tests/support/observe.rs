@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::RECORD;
 use super::api::text;
-use super::ledger::Start;
+use super::ledger::{Readiness, Start};
 use super::objects::{configmap, deployment, secret};
 use super::scope::{Scope, unique};
 use super::wait::{wait_for, wait_until};
@@ -46,14 +46,33 @@ impl Scope {
             .saturating_sub(1)
     }
 
+    /// What the nodes know of `app`'s pods. It costs no request.
+    pub fn readiness(&self, app: &str) -> Readiness {
+        let ledger = self.cluster.nodes.ledger();
+        ledger.readiness.get(&(self.namespace.clone(), app.into())).cloned().unwrap_or_default()
+    }
+
     /// Every value that the number of `app`'s Ready pods has had, in order.
     pub fn ready_counts(&self, app: &str) -> Vec<usize> {
-        let ledger = self.cluster.nodes.ledger();
-        ledger
-            .readiness
-            .get(&(self.namespace.clone(), app.into()))
-            .map(|it| it.counts.clone())
-            .unwrap_or_default()
+        self.readiness(app).counts
+    }
+
+    /// The latest start of each of `app`'s Ready pods.
+    pub fn serving(&self, app: &str) -> Vec<Start> {
+        let ready = self.readiness(app).ready_uids;
+        let starts = self.starts(app);
+        ready.iter().filter_map(|uid| starts.iter().rfind(|start| start.uid == *uid).cloned()).collect()
+    }
+
+    /// Waits until `app` has `count` pods and no more, all of them Ready and with this value of `key`.
+    #[track_caller]
+    pub fn wait_serving(&self, app: &str, count: usize, key: &str, value: &str) {
+        wait_for(&format!("{count} pods of {app} to serve with {key}={value}"), || {
+            let values: Vec<_> = self.serving(app).iter().map(|start| start.value(key).to_owned()).collect();
+            let pods = self.readiness(app).live_uids.len();
+            let done = pods == count && values == vec![value; count];
+            done.then_some(()).ok_or_else(|| format!("of {pods} pods, the Ready ones have {values:?}"))
+        });
     }
 
     /// The fewest Ready pods that `app` has had since it first had `full`.

@@ -13,6 +13,7 @@ use super::cluster::{Cluster, kubeconfig};
 use super::process::{Process, free_port, freshen_binary};
 use super::proxy::Proxy;
 use super::scope::Scope;
+use super::shield::register_webhook;
 use super::wait::wait_for;
 
 /// An operator that has not started yet. Faults can already be set on its proxy.
@@ -57,6 +58,14 @@ impl Launch {
     pub fn flag(mut self, name: &str, value: &str) -> Self {
         self.flags.insert(name.into(), value.into());
         self
+    }
+
+    /// Turns the shield on for these kinds of source, in the namespaces that the operator watches.
+    pub fn shield(mut self, kinds: &str) -> Self {
+        let namespaces: Vec<_> = self.flags.get("--namespaces").iter().flat_map(|it| it.split(',')).collect();
+        let flags = register_webhook(&self.cluster, &namespaces);
+        self.command.args(flags);
+        self.flag("--shield", kinds)
     }
 
     pub fn without(mut self, flag: &str) -> Self {

@@ -126,6 +126,20 @@ impl Scope {
         self.request("DELETE", target, &Value::Null);
     }
 
+    #[track_caller]
+    pub fn scale(&self, workload: &str, replicas: usize) {
+        self.patch(&format!("{workload}/scale"), json!({"spec": {"replicas": replicas}}));
+    }
+
+    /// Evicts a pod, as a drain does. One that is gone already needs no eviction.
+    #[track_caller]
+    pub fn evict(&self, pod_name: &str) {
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod_name}});
+        if let Err(error) = self.try_request("POST", &format!("pod/{pod_name}/eviction"), &eviction) {
+            assert_eq!(error.code, 404, "evicting {pod_name}: {}", error.message);
+        }
+    }
+
     /// Gives `user` these RBAC rules in the namespace. Deleting the returned target takes them away.
     pub fn grant(&self, user: &str, rules: Value) -> String {
         let (api_version, name) = ("rbac.authorization.k8s.io/v1", unique("grant"));
