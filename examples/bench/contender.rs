@@ -7,21 +7,51 @@ use std::{
 
 use crate::{Samples, site::Site, support::*};
 
+const NO_WAITING: [&str; 2] = ["--settle=0s", "--max-restarts=0"];
+const NO_GATES: [&str; 2] = ["--canary=false", "--max-concurrent=0"];
+
 /// freshen with no quiet time and no gate, once it is Ready.
 pub fn start(site: &Site, freshen: &Path) -> Process {
-    start_with(site, freshen, &["--canary=false", "--max-concurrent=0"])
+    start_with(site, freshen, &NO_GATES)
+}
+
+/// The same with the shield on in every namespace.
+pub fn start_with_shield(site: &Site, freshen: &Path) -> Process {
+    start_shielded(&site.cluster, freshen, &[NO_WAITING, NO_GATES].concat(), &[])
 }
 
 /// freshen with no quiet time and no limit on how often it restarts a workload, once it is Ready.
 pub fn start_with(site: &Site, freshen: &Path, flags: &[&str]) -> Process {
-    let mut command = site.cluster.command(freshen);
-    command.args(["run", "--settle=0s", "--max-restarts=0", "--listen=127.0.0.1:0"]).args(flags);
-    let process =
-        Process::spawn(command.env("KUBECONFIG", &site.kubeconfig), site.cluster.temp_path("operator"));
+    start_on(&site.cluster, freshen, &[&NO_WAITING, flags].concat())
+}
+
+/// freshen with its defaults and `flags`, once it is Ready.
+pub fn start_on(cluster: &Cluster, freshen: &Path, flags: &[&str]) -> Process {
+    let mut command = cluster.command(freshen);
+    command
+        .args(["run", "--listen=127.0.0.1:0"])
+        .args(flags)
+        .env("KUBECONFIG", cluster.kubeconfig("default"));
+    let process = Process::spawn(&mut command, cluster.temp_path("operator"));
     while !process.stderr().contains("ready: every list") {
         assert!(!process.stderr().contains("ERROR"), "{}", process.stderr());
         std::thread::sleep(Duration::from_millis(5));
     }
+    process
+}
+
+/// The same with the shield on, for ConfigMaps and Secrets in these namespaces, or in all if none is named.
+pub fn start_shielded(cluster: &Cluster, freshen: &Path, flags: &[&str], namespaces: &[&str]) -> Process {
+    let address = format!("127.0.0.1:{}", free_port());
+    let mut command = cluster.command(freshen);
+    command.args(["run", "--listen", &address, "--shield=configmaps,secrets"]).args(flags);
+    command.args(register_webhook(cluster, namespaces)).env("KUBECONFIG", cluster.kubeconfig("default"));
+    let process = Process::spawn(&mut command, cluster.temp_path("operator"));
+    // The webhook has its certificate only once this answers, which may be after the lists are complete.
+    wait_for("the operator to be ready", || match http_get(&address, "/readyz") {
+        Some((200, _)) => Ok(()),
+        _ => Err(process.stderr_tail(20)),
+    });
     process
 }
 
@@ -45,10 +75,10 @@ pub fn print_busy(work: &str, [took, own, api_server, etcd]: &[Samples; 4]) {
     println!("  {work}: {took}\n    busy: the operator {own}, the API server {api_server}, etcd {etcd}");
 }
 
-pub fn start_peer(site: &Site, command: &str) -> Process {
-    let mut shell = site.cluster.command(Path::new("/bin/sh"));
-    shell.args(["-c", &format!("exec {command}")]).env("KUBECONFIG", &site.kubeconfig);
-    Process::spawn(&mut shell, site.cluster.temp_path("peer"))
+pub fn start_peer(cluster: &Cluster, command: &str) -> Process {
+    let mut shell = cluster.command(Path::new("/bin/sh"));
+    shell.args(["-c", &format!("exec {command}")]).env("KUBECONFIG", cluster.kubeconfig("default"));
+    Process::spawn(&mut shell, cluster.temp_path("peer"))
 }
 
 /// A field of the kernel's account of the process, in MiB.

@@ -55,7 +55,7 @@ pub fn run(freshen: &Path, peers: &[String], annotations: &[(String, String)]) {
 
     for peer in peers {
         println!("\n{peer}");
-        let (templates, operator) = (site.watch_templates(), start_peer(&site, peer));
+        let (templates, operator) = (site.watch_templates(), start_peer(&site.cluster, peer));
         wait_until_working(&site, &templates);
         measure(&site, templates, &operator, &plain, PEER_FAN_OUTS);
     }

@@ -3,11 +3,14 @@
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod admission;
 mod commands;
 mod contender;
 mod fleet;
+mod footprint;
 mod growth;
 mod order;
+mod safety;
 mod site;
 
 use std::path::PathBuf;
@@ -19,14 +22,17 @@ struct Args {
     /// The binary to measure
     freshen: PathBuf,
     /// The work to do
-    #[arg(long, value_delimiter = ',', default_value = "fleet,commands,large,applied,order,churn", value_parser = ["fleet", "commands", "large", "applied", "order", "churn"])]
+    #[arg(long, value_delimiter = ',', default_value = "safety,admission,footprint,fleet,commands,large,applied,order,churn", value_parser = ["safety", "admission", "footprint", "fleet", "commands", "large", "applied", "order", "churn"])]
     work: Vec<String>,
-    /// The command of another operator, to do the fleet's work too. It gets KUBECONFIG
+    /// The command of another operator, to do the works `safety` and `fleet` too. It gets KUBECONFIG
     #[arg(long)]
     peer: Vec<String>,
-    /// An annotation that a peer needs on each Deployment. Reloader's and Wave's are there already
+    /// An annotation that a peer needs on each workload. Reloader's and Wave's are there already
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value, requires = "peer")]
     peer_annotation: Vec<(String, String)>,
+    /// Who does the work `safety`
+    #[arg(long, value_delimiter = ',', default_value = "none,peers,freshen,shield,shield-defaults", value_parser = ["none", "peers", "freshen", "shield", "shield-defaults"])]
+    contenders: Vec<String>,
     /// How long the churn lasts
     #[arg(long, default_value = "20")]
     churn_minutes: u64,
@@ -45,6 +51,9 @@ fn main() {
     for work in &args.work {
         println!("\n== {work}");
         match &**work {
+            "safety" => safety::run(&freshen, &args.contenders, &args.peer, &args.peer_annotation),
+            "admission" => admission::run(&freshen),
+            "footprint" => footprint::run(&freshen),
             "fleet" => fleet::run(&freshen, &args.peer, &args.peer_annotation),
             "commands" => commands::all(&freshen),
             "large" => growth::large(&freshen),

@@ -183,11 +183,16 @@ impl Site {
     }
 }
 
-/// It carries the opt-in of each of the three tools.
 pub fn reader(n: usize) -> Object {
     let own =
         deployment(&format!("d{n}")).env_from(&format!("configmap/s{n}")).env_from(&format!("secret/s{n}"));
-    own.auto()
+    opted_in(own)
+}
+
+/// Adds the opt-in of each of the three tools.
+pub fn opted_in(workload: Object) -> Object {
+    workload
+        .auto()
         .annotation("reloader.stakater.com/auto", "true")
         .annotation("wave.pusher.com/update-on-config-change", "true")
 }
