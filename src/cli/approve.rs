@@ -16,7 +16,7 @@ use crate::{
     view::{Selection, WorkloadReport},
 };
 
-const NOTHING_PENDING: &str = "has no such change pending";
+const NOTHING_PENDING: &str = "has no pending change that matches, so there is nothing to approve";
 
 /// Let the pending change, and only that one, past the gates that hold it
 #[derive(clap::Args)]
@@ -75,6 +75,10 @@ async fn approve(
         )
     };
 
+    // An approval lets every pending source through, so the caller should be able to see them all.
+    if report.has_unread_change() {
+        return Err(format!("{id} has a change to a Secret that you may not read, so you cannot approve it"));
+    }
     let (Some(change), Some(approval)) = (&report.change, &report.approval) else {
         // The restart has begun, and a partition or a PDB has stopped it part of the way.
         let restart = workload.record.record().and_then(|record| record.restart.as_ref());

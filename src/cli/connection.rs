@@ -26,6 +26,20 @@ pub struct ClusterArgs {
     #[arg(long, global = true, env = "FRESHEN_CONTEXT", value_name = "NAME")]
     context: Option<String>,
 
+    /// Act as this user, as in system:serviceaccount:shop:ci
+    #[arg(long = "as", global = true, env = "FRESHEN_AS", value_name = "USER")]
+    as_user: Option<String>,
+
+    /// Act as a member of this group too; it may be repeated
+    #[arg(
+        long = "as-group",
+        global = true,
+        env = "FRESHEN_AS_GROUP",
+        value_name = "GROUP",
+        requires = "as_user"
+    )]
+    as_groups: Vec<String>,
+
     /// A YAML list of further kinds, each with group, version, kind, plural and the path of its template
     #[arg(long, global = true, env = "FRESHEN_KINDS_FILE", value_name = "FILE")]
     kinds_file: Option<PathBuf>,
@@ -37,8 +51,8 @@ impl ClusterArgs {
     }
 
     pub fn connection(&self) -> Connection {
-        let ClusterArgs { namespace, kubeconfig, context, .. } = self.clone();
-        Connection { kubeconfig, context, namespace }
+        let ClusterArgs { namespace, kubeconfig, context, as_user, as_groups, .. } = self.clone();
+        Connection { kubeconfig, context, namespace, as_user, as_groups }
     }
 
     pub fn namespace(&self) -> Option<&str> {

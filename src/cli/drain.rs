@@ -9,12 +9,14 @@ use super::{
     Outcome,
     connection::{ClusterArgs, name},
     exit,
+    live::{LiveRow, LiveView},
     output::{DetailedError, Table, print_line, print_table, warn},
     switch::Switch,
 };
 use crate::{
     cluster::Collection,
     execute::{Drain, DrainAction, DrainOptions, NodePod},
+    model::State,
 };
 
 /// Empty a node, surging the workloads whose budget blocks eviction or that have one replica
@@ -118,8 +120,13 @@ impl Args {
     /// Acts on every pod, round after round, until all are gone.
     async fn move_pods(&self, drain: &mut Drain<'_>, mut node_pods: Vec<NodePod>) -> Outcome {
         let mut remaining = Remaining::new(&node_pods);
+        let mut view = LiveView::on_terminal();
+        let bars = bars_for(&node_pods);
         loop {
             remaining.drop_departed(&node_pods)?;
+            if let Some(view) = &mut view {
+                view.show(&format!("node/{}", self.node), &live_rows(&bars, &remaining, &node_pods));
+            }
             if remaining.is_empty() {
                 print_line(format_args!("node/{} drained", self.node))?;
                 return exit(true);
@@ -226,6 +233,39 @@ impl Remaining {
         lines.sort();
         lines
     }
+}
+
+/// The UIDs of the pods to move, by the row of the live view for their controller.
+fn bars_for(node_pods: &[NodePod]) -> BTreeMap<String, Vec<String>> {
+    let mut bars = BTreeMap::<_, Vec<_>>::new();
+    for node_pod in node_pods.iter().filter(|node_pod| !matches!(node_pod.action, DrainAction::Ignore(_))) {
+        bars.entry(format!("{} in {}", node_pod.owner, node_pod.namespace))
+            .or_default()
+            .push(node_pod.pod.uid.clone());
+    }
+    bars
+}
+
+fn live_rows(
+    bars: &BTreeMap<String, Vec<String>>,
+    remaining: &Remaining,
+    node_pods: &[NodePod],
+) -> Vec<LiveRow> {
+    let mut rows = Vec::new();
+    for (label, uids) in bars {
+        let mut row = LiveRow::new(label.clone(), uids.len().try_into().unwrap_or(u32::MAX));
+        let left: Vec<_> =
+            node_pods.iter().filter(|it| uids.contains(&it.pod.uid) && remaining.contains(it)).collect();
+        row.done = row.total.saturating_sub(left.len().try_into().unwrap_or(u32::MAX));
+        row.state = match left.first().map(|node_pod| &node_pod.action) {
+            None => State::Fresh,
+            Some(DrainAction::Keep(_)) => State::Held,
+            Some(_) => State::Rolling,
+        };
+        row.note = left.first().map_or("moved", |node_pod| describe(&node_pod.action).0).into();
+        rows.push(row);
+    }
+    rows
 }
 
 fn label(node_pod: &NodePod) -> String {

@@ -1,5 +1,7 @@
 //! `freshen explain`.
 
+mod story;
+
 use std::collections::BTreeSet;
 
 use serde::Serialize;
@@ -9,6 +11,8 @@ use super::{
     Outcome,
     connection::ClusterArgs,
     exit,
+    history::Happening,
+    method::Method,
     output::{Identity, OutputArgs, Table},
     position::Position,
     selection::{ReportReader, SelectionArgs},
@@ -21,12 +25,14 @@ use crate::{
         join_truncated,
     },
     state::Workload,
-    view::{Condition, ShieldedPods, Waits, WorkloadReport, count_shielded},
+    view::{Condition, ShieldedPods, Waits, WorkloadReport, count_pods},
 };
 
 /// Say why a workload is or is not tracked, what changed, and what holds it
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  freshen explain deployment/web -n shop")]
+#[command(
+    after_help = "Example:\n  freshen explain deployment/web -n shop\n  freshen explain pod/web-6d5586f8bb-p24tn    # its workload, and why the pod was created"
+)]
 pub struct Args {
     #[command(flatten)]
     selection: SelectionArgs,
@@ -48,6 +54,16 @@ struct Explanation {
     until: Option<Time>,
     #[serde(flatten)]
     position: Position,
+    /// How the pending change would be brought to the pods.
+    #[serde(flatten)]
+    method: Option<Method>,
+    #[serde(rename = "lastChange")]
+    last_change: Option<Happening>,
+    /// The lines of the summary that only the text has.
+    #[serde(skip)]
+    further_lines: Vec<(&'static str, String)>,
+    #[serde(rename = "fromRecord", skip_serializing_if = "Vec::is_empty")]
+    from_record: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     shielded: Option<ShieldedPods>,
     #[serde(skip)]
@@ -100,14 +116,23 @@ impl Args {
         if self.selection.is_empty() {
             return Err(usage("name a workload, as in: freshen explain deployment/web"));
         }
-        let (cluster, selection) = self.selection.open(cluster).await?;
+        let (cluster, mut selection) = self.selection.open(cluster).await?;
+        let pods = selection.follow_pods(&cluster).await?;
         let mut reader = ReportReader::new(&cluster, selection);
         let mut all = Vec::new();
         let (reports, waits) = reader.look_with_order().await?;
-        let counts = count_shielded(&cluster, &reports).await?;
+        let counts = count_pods(&cluster, &reports).await?;
         for report in &reports {
-            let shielded = counts.get(&report.workload.id).copied();
-            all.push(Explanation::new(report, &waits, shielded, pod_only_sources(&cluster, report).await?));
+            let workload = &report.workload;
+            let counts = counts.get(&workload.id);
+            let pod_only = pod_only_sources(&cluster, report).await?;
+            let mut explanation =
+                Explanation::new(report, &waits, counts.and_then(|counts| counts.shielded), pod_only);
+            let named_pods = pods
+                .iter()
+                .filter(|(id, _)| *id == workload.id || workload.argo_rollout.as_ref() == Some(id));
+            explanation.further_lines = story::lines(report, counts, named_pods.map(|(_, pod)| pod));
+            all.push(explanation);
         }
         if all.is_empty() {
             return Err(reader.nothing_found().into());
@@ -137,6 +162,10 @@ impl Explanation {
             since: status.and_then(|status| status.since),
             until: status.and_then(|status| status.until),
             position: Position::new(report, waits),
+            method: report.change.as_ref().map(|_| Method::from(&report.in_place)),
+            last_change: Happening::all_of(report).into_iter().rfind(|happening| !happening.is_by_hand()),
+            further_lines: Vec::new(),
+            from_record: report.from_record.iter().map(ToString::to_string).collect(),
             shielded,
             shield_text: shield_text(report, shielded),
             sources: names.into_iter().map(|name| source(report, name)).collect(),
@@ -203,11 +232,19 @@ impl Explanation {
                 line(label, &text);
             }
         }
+        if let Some(last) = &self.last_change {
+            line("Last change:", &last.describe());
+        }
+        if let Some(method) = &self.method {
+            line("Method:", &format!("{}{}", method.name, method.clause()));
+        }
+        for (label, text) in &self.further_lines {
+            line(label, text);
+        }
         if self.reason == Some(Reason::Queued) {
             line(
                 "Next:",
-                "the operator restarts it once its sources are quiet and its turn has come; \
-                if nothing happens, see that freshen is running",
+                "the operator restarts it when its turn comes; if nothing happens, check that freshen is running",
             );
         }
         for warning in &self.warnings {
@@ -272,7 +309,7 @@ fn because(report: &WorkloadReport) -> String {
         return "as it is being deleted".into();
     }
     if workload.is_owned {
-        return "as it belongs to another workload: ask about that one".into();
+        return "as its controller is another workload; run freshen explain on that controller".into();
     }
     if workload.rollout.replacement == PodReplacement::Never {
         return "as it is a bare Pod, which nothing would replace".into();

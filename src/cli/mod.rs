@@ -10,6 +10,8 @@ mod drain;
 mod explain;
 mod files;
 mod helm_stderr;
+mod history;
+mod live;
 mod method;
 mod output;
 mod plan;
@@ -19,6 +21,7 @@ mod recipes;
 mod restart;
 mod rollback;
 mod run;
+mod scan;
 mod selection;
 mod sources;
 mod status;
@@ -49,6 +52,8 @@ enum Command {
     Run(Box<run::Args>),
     Status(status::Args),
     Explain(explain::Args),
+    History(history::Args),
+    Scan(scan::Args),
     Sources(sources::Args),
     Plan(plan::Args),
     Wait(wait::Args),
@@ -122,6 +127,8 @@ impl Cli {
             Command::Run(args) => args.run(cluster).await,
             Command::Status(args) => args.run(cluster).await,
             Command::Explain(args) => args.run(cluster).await,
+            Command::History(args) => args.run(cluster).await,
+            Command::Scan(args) => args.run(cluster).await,
             Command::Sources(args) => args.run(cluster).await,
             Command::Plan(args) => args.run(cluster).await,
             Command::Wait(args) => args.run(cluster).await,

@@ -12,6 +12,7 @@ use std::{
 use serde::Serialize;
 use tabwriter::TabWriter;
 
+use super::live::above_view;
 use crate::model::{State, Time, WorkloadId};
 
 const RED: &str = "\x1b[31m";
@@ -131,7 +132,7 @@ fn escape_document(text: &str) -> String {
 /// Returns whether anyone is still reading, since a closed pipe, as after `| head`, is not an error.
 fn write_stdout(text: &str) -> io::Result<bool> {
     let mut out = io::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+    match above_view(|| out.write_all(text.as_bytes()).and_then(|()| out.flush())) {
         Ok(()) => Ok(true),
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         Err(error) => Err(error),
@@ -140,7 +141,7 @@ fn write_stdout(text: &str) -> io::Result<bool> {
 
 /// Writes exactly one line to standard error.
 pub fn say(line: impl Display) {
-    _ = writeln!(io::stderr(), "{}", escape(&line.to_string()));
+    _ = above_view(|| writeln!(io::stderr(), "{}", escape(&line.to_string())));
 }
 
 pub fn warn(message: impl Display) {
@@ -210,9 +211,7 @@ pub struct Table {
 impl Table {
     /// With no headings, there is no row for them.
     pub fn new(shows_namespaces: bool, headings: &[&str]) -> Table {
-        let is_colour_declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-        let uses_colour = io::stdout().is_terminal() && !is_colour_declined && !cfg!(test);
-        let mut table = Table { shows_namespaces, uses_colour, text: String::new() };
+        let mut table = Table { shows_namespaces, uses_colour: uses_colour(), text: String::new() };
         if !headings.is_empty() {
             table.row("NAMESPACE", headings);
         }
@@ -249,6 +248,11 @@ impl Table {
     }
 }
 
+pub fn uses_colour() -> bool {
+    let is_declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+    io::stdout().is_terminal() && !is_declined && !cfg!(test)
+}
+
 fn colour(state: State) -> &'static str {
     match state {
         State::Fresh => GREEN,
@@ -265,31 +269,6 @@ pub fn age(since: Time, now: Time) -> String {
         seconds @ ..10_800 => format!("{}m", seconds / 60),
         seconds @ ..172_800 => format!("{}h", seconds / 3600),
         seconds => format!("{}d", seconds / 86_400),
-    }
-}
-
-/// A progress line that is written over each time. It shows only on a terminal.
-pub struct Ticker;
-
-impl Ticker {
-    pub fn show(&self, line: &str) {
-        const CLEAR_ROW: &str = "\r\x1b[2K";
-        // Only one row is cleared, so a long line must not wrap onto a second.
-        const WRAP_OFF: &str = "\x1b[?7l";
-        const WRAP_ON: &str = "\x1b[?7h";
-        if io::stderr().is_terminal() {
-            _ = write!(io::stderr(), "{CLEAR_ROW}{WRAP_OFF}{}{WRAP_ON}", escape(line));
-        }
-    }
-
-    pub fn clear(&self) {
-        self.show("");
-    }
-}
-
-impl Drop for Ticker {
-    fn drop(&mut self) {
-        self.clear();
     }
 }
 

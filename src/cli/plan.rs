@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
@@ -13,18 +13,18 @@ use super::{
     method::Method,
     output::{Identity, OutputArgs, Table, say, warn},
     position::{self, Position},
-    selection::{SelectionArgs, warn_of_refusals},
+    selection::{SelectionArgs, stays_stale, warn_of_refusals},
     status::Changed,
 };
 use crate::{
     cluster::{Cluster, Collection},
     manifest::apply_over,
-    model::{Reason, SourceId, SourceRef, WorkloadId, helm, join_truncated},
+    model::{Reason, SourceBody, SourceId, SourceRef, State, WorkloadId, helm, join_truncated},
     state::Workload,
     view::{ClusterSnapshot, Condition, Roster, SUPPOSED, Selection, Waits, WorkloadReport},
 };
 
-/// Show which workloads would restart if these ConfigMaps and Secrets were applied
+/// Show which workloads would restart or reload if these ConfigMaps and Secrets were applied
 #[derive(clap::Args)]
 #[command(mut_arg("files", |files| files.required(true)))]
 #[command(
@@ -37,8 +37,20 @@ pub struct Args {
     #[command(flatten)]
     selection: SelectionArgs,
 
+    /// Exit 1 if a change would be held for a missing key or an invalid value, or cannot be judged
+    #[arg(long)]
+    check: bool,
+
     #[command(flatten)]
     output: OutputArgs,
+}
+
+/// A ConfigMap or Secret in the files, as the cluster would have it after the apply.
+struct Applied {
+    id: SourceId,
+    object: FileEntry,
+    /// The keys whose values the apply would change.
+    changed_keys: BTreeSet<String>,
 }
 
 /// What the apply would do to one workload.
@@ -60,13 +72,13 @@ impl Args {
     pub async fn run(self, args: &ClusterArgs) -> Outcome {
         let (cluster, selection) = self.selection.open(args).await?;
         let sources = self.sources_as_applied(&cluster).await?;
-        let ids: Vec<_> = sources.iter().map(|(id, _)| id.clone()).collect();
+        let ids: Vec<_> = sources.iter().map(|applied| applied.id.clone()).collect();
 
         // The workloads are judged twice: as they are, and with the files' sources in place of the live ones.
         let mut snapshot = ClusterSnapshot::new(&cluster);
         let readers = possible_readers(&cluster, &selection, &ids).await?;
         let before = snapshot.look(readers.with_neighbours).await?;
-        for (id, object) in &sources {
+        for Applied { id, object, .. } in &sources {
             let body = object.entry.source_body().map_err(|error| object.locate(error))?;
             snapshot.suppose(id, body).map_err(|error| object.locate(object.entry.error(error)))?;
         }
@@ -75,8 +87,16 @@ impl Args {
         let waits = Waits::new(&after.iter().collect::<Vec<_>>(), &[]);
         let mut affected = Vec::new();
         for (before, after) in before.iter().zip(&after) {
-            if readers.selected.contains(&after.workload.id)
-                && selection.admits(&after.workload, |source| after.tracks(source))
+            if !readers.selected.contains(&after.workload.id) {
+                continue;
+            }
+            let seen = sources_seen_to_change(&after.workload, &sources);
+            if selection.admits(&after.workload, |source| seen.contains(source))
+                && let Some(warning) = stays_stale(after, &seen)
+            {
+                say(warning);
+            }
+            if selection.admits(&after.workload, |source| after.tracks(source))
                 && let Some(effect) = Effect::new(before, after, &ids, &waits)
             {
                 affected.push((after, effect));
@@ -89,28 +109,64 @@ impl Args {
             say("no workload would restart");
         }
         self.output.print(&effects, || table(&effects, self.selection.all_namespaces))?;
+
+        let failing = effects.iter().filter(|effect| effect.held.is_some_and(fails_check));
+        let failing = join_truncated(failing.map(|effect| &effect.identity.target));
+        if self.check && !failing.is_empty() {
+            return Err(format!("the change would be held, or cannot be judged, for {failing}").into());
+        }
+        if self.check && !readers.is_complete {
+            return Err(
+                "the change cannot be judged for the kinds that you may not list; name the others as targets"
+                    .into(),
+            );
+        }
         exit(true)
     }
 
     /// The files' ConfigMaps and Secrets, each as the cluster would have it after the apply.
-    async fn sources_as_applied(&self, cluster: &Cluster) -> Result<Vec<(SourceId, FileEntry)>, Failure> {
+    async fn sources_as_applied(&self, cluster: &Cluster) -> Result<Vec<Applied>, Failure> {
         let mut sources = Vec::new();
         for mut object in self.files.read(cluster.default_namespace())? {
             let Some(id) = object.entry.source_id() else { continue };
             // A mistake in the file is reported before the cluster is asked.
             object.entry.source_body().map_err(|error| object.locate(error))?;
+            let mut before = SourceBody::default();
             match cluster.get(&Collection::sources(id.kind).within(&*id.namespace), &id.name).await {
                 Ok(live) => {
                     let kept_keys = apply_over(&mut object.entry, &live);
                     warn_if_helm_may_remove(&object, &live, &kept_keys);
+                    before = SourceBody::deserialize(live).unwrap_or_default();
                 }
                 Err(error) if error.code() == Some(404) => {}
                 Err(error) => return Err(error.into()),
             }
-            sources.push((id, object));
+            let after = object.entry.source_body().map_err(|error| object.locate(error))?;
+            let [before, after] = [before, after].map(|body| body.digests(id.kind, None).unwrap_or_default());
+            let changed = before.keys().chain(after.keys()).filter(|key| before.get(*key) != after.get(*key));
+            sources.push(Applied { id, object, changed_keys: changed.cloned().collect() });
         }
         Ok(sources)
     }
+}
+
+/// A hold that someone has set up, such as a window, says nothing against the files.
+fn fails_check(reason: Reason) -> bool {
+    matches!(reason, Reason::SourceMissing | Reason::Invalid | Reason::BadRecord | Reason::TooManySources)
+        || reason.state() == State::Unknown
+}
+
+/// The applied sources in which the workload's pods read a key that would change.
+fn sources_seen_to_change(workload: &Workload, applied: &[Applied]) -> Vec<SourceRef> {
+    let mut seen = Vec::new();
+    for Applied { id, changed_keys, .. } in applied {
+        let name = id.seen_from(&workload.id.namespace);
+        let filter = workload.references.get(&name).map(|reference| reference.key_filter());
+        if filter.is_some_and(|filter| changed_keys.iter().any(|key| filter.covers(key))) {
+            seen.push(name);
+        }
+    }
+    seen
 }
 
 /// Helm 3 removes the keys of its last manifest whoever has edited them since, and the object does not show which those are.
@@ -129,6 +185,8 @@ struct Readers {
     selected: BTreeSet<WorkloadId>,
     /// The selected workloads, and the others that they may have to wait for.
     with_neighbours: Vec<Workload>,
+    /// The caller may list every kind that was selected.
+    is_complete: bool,
 }
 
 /// With `-A`, every workload. Otherwise those in the sources' own namespaces, which need not be the context's.
@@ -144,10 +202,12 @@ async fn possible_readers(
         .collect();
     let mut workloads = Vec::new();
     let mut neighbours = Vec::new();
+    let mut is_complete = true;
     for namespace in namespaces {
         let selection = Selection { namespace, ..selection.clone() }.without_pods();
         let selected = selection.read(cluster).await?;
         warn_of_refusals(&selected);
+        is_complete &= selected.refused.is_empty();
         let own: Vec<_> = selected.workloads.iter().collect();
         neighbours.extend(selection.read_neighbours(cluster, &own, &own).await?.workloads);
         workloads.extend(selected.workloads);
@@ -159,7 +219,7 @@ async fn possible_readers(
     let selected = workloads.iter().map(|workload| workload.id.clone()).collect();
     workloads.extend(neighbours);
     workloads.extend(sharers);
-    Ok(Readers { selected, with_neighbours: workloads })
+    Ok(Readers { selected, with_neighbours: workloads, is_complete })
 }
 
 /// Sorts by wave and `after`, with a preferred canary ahead of its peers. It warns of an order that cannot be kept.

@@ -3,21 +3,25 @@
 use std::{collections::BTreeMap, fmt::Display, time::Duration};
 
 use super::{
-    Outcome,
+    Failure, Outcome,
     connection::ClusterArgs,
     exit,
+    live::{LiveRow, LiveView},
     output::{print_line, say, warn},
     recipes::ReloadArgs,
+    scan::scan_selection,
     selection::{SelectionArgs, warn_of_refusals},
 };
 use crate::{
     cluster::{Cluster, Error},
     decide::describe_reload,
-    execute::{LeftAlone, ManualReload, ManualRestart, ReloadStep, RemainingPods, RestartOptions, Run},
+    execute::{
+        LeftAlone, ManualReload, ManualRestart, ReloadStep, RemainingPods, RestartEvent, RestartOptions, Run,
+    },
     manifest,
-    model::{Annotations, Pod, RestartMethod, join_truncated, parse_duration, recipe},
+    model::{Annotations, Pod, RestartMethod, State, WorkloadId, join_truncated, parse_duration, recipe},
     state::Workload,
-    view::{Roster, Selection},
+    view::{Roster, Scan, Selection},
 };
 
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -54,6 +58,10 @@ pub struct Args {
     #[arg(long, conflicts_with = "dry_run")]
     abort: bool,
 
+    /// Restart only the workloads that freshen scan finds possibly stale; it needs no target
+    #[arg(long, conflicts_with = "abort")]
+    stale: bool,
+
     /// Reload the pods in place, by the recipe that freshen.dev/reload names; the shipped recipes are built in
     #[arg(long, conflicts_with = "abort")]
     reload: bool,
@@ -64,54 +72,101 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self, cluster: &ClusterArgs) -> Outcome {
-        self.selection
-            .require("name a workload, or give -l or --release, as in: freshen restart deployment/web")?;
+        if !self.stale || self.selection.selector.is_some() {
+            self.selection
+                .require("name a workload, or give -l or --release, as in: freshen restart deployment/web")?;
+        }
         let (cluster, selection) = self.selection.open(cluster).await?;
-        let mut selected = selection.read(&cluster).await?;
+        let mut workloads = self.select(&cluster, &selection).await?;
+        if workloads.is_empty() && self.stale {
+            say("no pod is possibly stale");
+            return exit(true);
+        }
+        if workloads.is_empty() {
+            return Err("no such workload was found".into());
+        }
+
+        let waves = sort_into_turns(&cluster, &selection, &mut workloads).await?;
+        let row = |workload: &Workload| LiveRow {
+            wave: waves.get(&workload.id).copied().unwrap_or_default(),
+            ..LiveRow::new(self.label(workload), workload.rollout.desired)
+        };
+        let view = if self.dry_run || self.abort { None } else { LiveView::on_terminal() };
+        let mut board = Board { view, rows: workloads.iter().map(row).collect(), current: 0 };
+
+        let mut any_refused = false;
+        for (position, workload) in workloads.iter().enumerate() {
+            board.current = position;
+            board.set_state(State::Rolling);
+            match self.restart_one(&cluster, workload, &mut board).await {
+                Ok(None) => board.set_state(State::Fresh),
+                Ok(Some(left_alone)) => {
+                    any_refused |= matches!(left_alone, LeftAlone::Refused(..));
+                    board.set_state(State::Held);
+                    say(left_alone);
+                }
+                Err(error) => {
+                    board.set_state(State::Failed);
+                    return Err(error);
+                }
+            }
+        }
+        exit(!any_refused)
+    }
+
+    async fn select(&self, cluster: &Cluster, selection: &Selection) -> Result<Vec<Workload>, Error> {
+        if self.stale {
+            let stale = scan_selection(cluster, selection).await?.into_iter().filter(Scan::is_possibly_stale);
+            return Ok(stale.map(|scan| scan.report.workload).collect());
+        }
+        let mut selected = selection.read(cluster).await?;
         warn_of_refusals(&selected);
         selected.workloads.retain(|workload| {
             selection.admits(workload, |source| workload.references.get(source).is_some())
         });
-        if selected.workloads.is_empty() {
-            return Err("no such workload was found".into());
+        Ok(selected.workloads)
+    }
+
+    /// Returns why the workload was left alone, if it was.
+    async fn restart_one(
+        &self,
+        cluster: &Cluster,
+        workload: &Workload,
+        board: &mut Board,
+    ) -> Result<Option<LeftAlone>, Failure> {
+        if self.abort {
+            let was_running = ManualRestart::abort(cluster, workload).await?;
+            self.report(
+                workload,
+                if was_running { "the restart is ended" } else { "no restart is in progress" },
+            );
+            return Ok(None);
         }
-
-        sort_into_turns(&cluster, &selection, &mut selected.workloads).await?;
-
-        let mut any_refused = false;
-        for workload in &selected.workloads {
-            if self.abort {
-                let was_running = ManualRestart::abort(&cluster, workload).await?;
-                self.report(
-                    workload,
-                    if was_running { "the restart is ended" } else { "no restart is in progress" },
-                );
-                continue;
-            }
-            let namespace = cluster.namespace_annotations(&workload.id.namespace).await?;
-            if self.reload {
-                self.reload_in_place(&cluster, workload, &namespace).await?;
-                continue;
-            }
-            let restart = match ManualRestart::new(&cluster, workload, &namespace) {
-                Ok(restart) => restart,
-                Err(left_alone) => {
-                    any_refused |= matches!(left_alone, LeftAlone::Refused(..));
-                    say(left_alone);
-                    continue;
+        let namespace = cluster.namespace_annotations(&workload.id.namespace).await?;
+        if self.reload {
+            self.reload_in_place(cluster, workload, &namespace, board).await?;
+            return Ok(None);
+        }
+        let restart = match ManualRestart::new(cluster, workload, &namespace) {
+            Ok(restart) => restart,
+            Err(left_alone) => return Ok(Some(left_alone)),
+        };
+        if self.dry_run {
+            self.report(workload, describe_plan(cluster, workload, restart.method).await?);
+        } else {
+            let on_event = |event| {
+                board.advance(matches!(event, RestartEvent::PodReady(_)).into(), &event);
+                if board.view.is_none() {
+                    self.report(workload, event);
                 }
             };
-            if self.dry_run {
-                self.report(workload, describe_plan(&cluster, workload, restart.method).await?);
-            } else {
-                let remaining = restart.run(&self.options(), |event| self.report(workload, event)).await?;
-                self.report(workload, format_args!("restarted{}", describe_remaining(&remaining)));
-            }
-            if workload.rollout.one_run_at_a_time {
-                warn(format_args!("{}: {}", workload.id, Run::OVERLAP_WARNING));
-            }
+            let remaining = restart.run(&self.options(), on_event).await?;
+            self.report(workload, format_args!("restarted{}", describe_remaining(&remaining)));
         }
-        exit(!any_refused)
+        if workload.rollout.one_run_at_a_time {
+            warn(format_args!("{}: {}", workload.id, Run::OVERLAP_WARNING));
+        }
+        Ok(None)
     }
 
     async fn reload_in_place(
@@ -119,6 +174,7 @@ impl Args {
         cluster: &Cluster,
         workload: &Workload,
         namespace: &Annotations,
+        board: &mut Board,
     ) -> Result<(), String> {
         let id = &workload.id;
         let recipes = self.recipes.read_file()?.map_or_else(|| manifest::recipes(recipe::SHIPPED), Ok)?;
@@ -150,7 +206,11 @@ impl Args {
         let report = |step: &ReloadStep| match step {
             ReloadStep::Moved(pods) => {
                 for pod in pods {
-                    self.report(workload, format_args!("pod/{pod} is reloaded"));
+                    let message = format!("pod/{pod} is reloaded");
+                    board.advance(1, &message);
+                    if board.view.is_none() {
+                        self.report(workload, message);
+                    }
                 }
             }
             ReloadStep::Waiting(what) => self.report(workload, format_args!("waiting: {what}")),
@@ -173,21 +233,49 @@ impl Args {
 
     /// A closed pipe must not stop a restart half way, so a failure to print is ignored.
     fn report(&self, workload: &Workload, message: impl Display) {
+        _ = print_line(format_args!("{}: {message}", self.label(workload)));
+    }
+
+    fn label(&self, workload: &Workload) -> String {
         let id = &workload.id;
-        if self.selection.all_namespaces {
-            _ = print_line(format_args!("{id} in {}: {message}", id.namespace));
-        } else {
-            _ = print_line(format_args!("{id}: {message}"));
+        if self.selection.all_namespaces { format!("{id} in {}", id.namespace) } else { id.to_string() }
+    }
+}
+
+/// A row of the live view for each workload, of which one is being restarted.
+struct Board {
+    view: Option<LiveView>,
+    rows: Vec<LiveRow>,
+    current: usize,
+}
+
+impl Board {
+    fn set_state(&mut self, state: State) {
+        if let Some(row) = self.rows.get_mut(self.current) {
+            row.state = state;
+        }
+        self.advance(0, if state == State::Fresh { "done".into() } else { state.to_string() });
+    }
+
+    fn advance(&mut self, pods: u32, note: impl Display) {
+        if let Some(row) = self.rows.get_mut(self.current) {
+            row.done += pods;
+            row.note = note.to_string();
+        }
+        if let Some(view) = &mut self.view {
+            view.show("restarts", &self.rows);
         }
     }
 }
 
 /// Puts the targets in the order typed, and the workloads of each by wave and `after`. Ties stay in order of name.
+/// Returns the wave of each.
 async fn sort_into_turns(
     cluster: &Cluster,
     selection: &Selection,
     workloads: &mut [Workload],
-) -> Result<(), Error> {
+) -> Result<BTreeMap<WorkloadId, i32>, Error> {
+    let mut waves = BTreeMap::new();
     let mut namespaces = BTreeMap::new();
     let mut by_target = BTreeMap::<_, Roster>::new();
     for workload in &*workloads {
@@ -197,6 +285,7 @@ async fn sort_into_turns(
         }
         // The order counts whether or not the workload has opted in, since this command needs no opt-in.
         let order = namespaces.get(name).map(|namespace| workload.recorded_policy(namespace).order);
+        waves.extend(order.as_ref().map(|order| (workload.id.clone(), order.wave)));
         let target = selection.first_target_of(workload, |source| workload.references.get(source).is_some());
         by_target.entry(target).or_default().add(workload, order);
     }
@@ -211,7 +300,7 @@ async fn sort_into_turns(
         }
     }
     workloads.sort_by_key(|workload| turns.get(&workload.id));
-    Ok(())
+    Ok(waves)
 }
 
 async fn describe_plan(

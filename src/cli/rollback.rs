@@ -16,7 +16,7 @@ use super::{
 use crate::{
     cluster::{Cluster, Collection, Error},
     decide::rollback_request,
-    model::{WorkloadId, annotation, join_truncated},
+    model::{Reason, WorkloadId, annotation, join_truncated},
     view::{Selection, WorkloadReport},
 };
 
@@ -119,6 +119,9 @@ async fn request(
     if report.status.is_none() {
         return Err(untracked(report));
     }
+    if let Some(status) = report.status.as_ref().filter(|status| status.reason == Reason::RecordDropped) {
+        return Err(format!("{id} cannot be rolled back, since {}", status.message));
+    }
     let Some(token) = report.record.as_deref().and_then(rollback_request) else {
         return Err(format!(
             "{id} is not shielded, so freshen has no earlier values: run the operator with --shield"
@@ -140,10 +143,8 @@ async fn request(
     if copies.is_empty() {
         return Err(format!("{id} has no earlier values on which it was healthy"));
     }
-    if let Some(place) = report.policy.paused {
-        return Err(format!(
-            "{id} is not rolled back while it is paused: remove freshen.dev/paused from {place}"
-        ));
+    if let Some(pause) = &report.pause {
+        return Err(format!("{id} is not rolled back, since {}", pause.message));
     }
 
     let sent = set_request(cluster, id, &workload.uid, Some(token.to_string())).await;

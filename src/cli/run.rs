@@ -61,7 +61,7 @@ pub struct Args {
     #[arg(long, env = "FRESHEN_DIALECTS", default_value = "all", value_name = "NAMES")]
     dialects: String,
 
-    /// How long sources must be quiet before a restart; one that never is lands after ten times this
+    /// How long sources must be quiet before a restart. If edits never stop, freshen restarts after ten times this long
     #[arg(long, env = "FRESHEN_SETTLE", default_value = "3s", value_name = "DURATION", value_parser = parse_duration)]
     settle: Duration,
 

@@ -1,17 +1,17 @@
 //! The arguments that choose workloads, as kubectl has them.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use super::{
     Failure,
     connection::{ClusterArgs, name},
-    output::warn,
+    output::say,
     usage,
 };
 use crate::{
     cluster::{Cluster, Error},
-    model::{Kind, Kinds, SourceKind, SourceRef},
-    view::{ClusterSnapshot, Selected, Selection, Target, Waits, WorkloadReport},
+    model::{Kind, Kinds, SourceKind, SourceRef, join_truncated},
+    view::{ClusterSnapshot, Selected, Selection, Target, Waits, WorkloadReport, true_status},
 };
 
 pub const BLANK_SELECTOR: &str = "a blank selector would match everything";
@@ -121,7 +121,10 @@ pub struct ReportReader<'a> {
     snapshot: ClusterSnapshot<'a>,
     /// The neighbours have a snapshot of their own, so that each keeps its sources from look to look.
     neighbours: ClusterSnapshot<'a>,
-    has_warned: bool,
+    /// What the user has been told, so that each look does not repeat it.
+    said: BTreeSet<String>,
+    /// A warning for each reader of a selected source that is not tracked, as of the last look.
+    pub untracked_readers: Vec<String>,
 }
 
 impl<'a> ReportReader<'a> {
@@ -131,7 +134,8 @@ impl<'a> ReportReader<'a> {
             selection: selection.without_pods(),
             snapshot: ClusterSnapshot::new(cluster),
             neighbours: ClusterSnapshot::new(cluster),
-            has_warned: false,
+            said: BTreeSet::new(),
+            untracked_readers: Vec::new(),
         }
     }
 
@@ -165,7 +169,13 @@ impl<'a> ReportReader<'a> {
         unlisted.extend(others.refused);
         let neighbours = self.neighbours.look(others.workloads).await?;
 
-        let waits = Waits::new(&reports.iter().chain(&neighbours).collect::<Vec<_>>(), &unlisted);
+        let known: Vec<_> = reports.iter().chain(&neighbours).collect();
+        let waits = Waits::new(&known, &unlisted);
+        let now = self.cluster.now();
+        let refined: Vec<_> = reports.iter().map(|report| true_status(report, &known, &waits, now)).collect();
+        for (report, status) in reports.iter_mut().zip(refined) {
+            report.status = status.or(report.status.take());
+        }
         reports.retain(|report| self.is_shown(report));
         Ok((reports, waits))
     }
@@ -173,11 +183,35 @@ impl<'a> ReportReader<'a> {
     /// Returns a report on every workload that may be selected, and the kinds that the caller may not list.
     async fn read(&mut self) -> Result<(Vec<WorkloadReport>, Vec<&'static Kind>), Error> {
         let selected = self.selection.read(self.cluster).await?;
-        if !self.has_warned {
-            warn_of_refusals(&selected);
-            self.has_warned = true;
+        let refusals = describe_refusals(&selected);
+        let reports = self.snapshot.look(selected.workloads).await?;
+
+        let shown = || reports.iter().filter(|report| self.is_shown(report));
+        let secrets: BTreeSet<_> = shown().flat_map(|report| &report.from_record).collect();
+        let mut notes = Vec::from_iter(refusals);
+        if !secrets.is_empty() {
+            notes.push(format!(
+                "note: you may not read {}, so that part comes from the operator's record, which can be ten seconds behind",
+                join_truncated(secrets)
+            ));
         }
-        Ok((self.snapshot.look(selected.workloads).await?, selected.refused))
+        notes.extend(
+            shown().filter_map(|report| Some(format!("warning: {}", report.operator.describe_absence()?))),
+        );
+        self.say_once(notes);
+
+        let sources = self.selection.sources();
+        self.untracked_readers =
+            reports.iter().filter_map(|report| stays_stale(report, sources.iter().copied())).collect();
+        Ok((reports, selected.refused))
+    }
+
+    pub fn say_once(&mut self, notes: impl IntoIterator<Item = String>) {
+        for note in notes {
+            if self.said.insert(note.clone()) {
+                say(note);
+            }
+        }
     }
 
     fn is_shown(&self, report: &WorkloadReport) -> bool {
@@ -197,11 +231,34 @@ impl<'a> ReportReader<'a> {
     }
 }
 
-pub fn warn_of_refusals(selected: &Selected) {
+fn describe_refusals(selected: &Selected) -> Option<String> {
     let plurals: Vec<_> = selected.refused.iter().map(|kind| kind.plural).collect();
-    if !plurals.is_empty() {
-        warn(format!("you may not list {}, so those are left out", plurals.join(", ")));
+    if plurals.is_empty() {
+        return None;
     }
+    Some(format!("warning: you may not list {}, so those are left out", plurals.join(", ")))
+}
+
+pub fn warn_of_refusals(selected: &Selected) {
+    if let Some(warning) = describe_refusals(selected) {
+        say(warning);
+    }
+}
+
+/// The warning for a workload that reads any of the `changed` sources, and does not track it.
+pub fn stays_stale<'a>(
+    report: &WorkloadReport,
+    changed: impl IntoIterator<Item = &'a SourceRef>,
+) -> Option<String> {
+    let (id, sources) = (&report.workload.id, report.untracked_among(changed));
+    if sources.is_empty() {
+        return None;
+    }
+    let sources = join_truncated(sources);
+    Some(format!(
+        "warning: {id} in {} reads {sources} and is not tracked for it, so its pods will stay stale",
+        id.namespace
+    ))
 }
 
 pub fn untracked(report: &WorkloadReport) -> String {

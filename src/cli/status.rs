@@ -8,6 +8,7 @@ use super::{
     Outcome,
     connection::ClusterArgs,
     exit,
+    live::{LiveRow, LiveView},
     output::{Format, Identity, OutputArgs, Table, age, print_line, say, warn},
     position::{self, Position},
     selection::{ReportReader, SelectionArgs, poll_interval, untracked},
@@ -16,7 +17,8 @@ use crate::{
     cluster::Error,
     decide::Drift,
     model::{Reason, State, Time, join_truncated},
-    view::{ShieldedPods, WorkloadReport, count_shielded},
+    state::Edit,
+    view::{PodCounts, ShieldedPods, WorkloadReport, count_pods},
 };
 
 /// Show which tracked workloads are fresh, and why the others are not
@@ -32,7 +34,7 @@ pub struct Args {
     #[arg(long, conflicts_with = "watch")]
     check: bool,
 
-    /// Go on, and print each row that changes
+    /// Keep watching: a terminal gets a live view, and a pipe each row that changes
     #[arg(short, long)]
     watch: bool,
 
@@ -50,6 +52,12 @@ pub struct Row {
     pub since: Option<Time>,
     pub until: Option<Time>,
     pub changes: Vec<Changed>,
+    /// The Secrets whose part comes from the record, since the caller may not read them.
+    #[serde(rename = "fromRecord", skip_serializing_if = "Vec::is_empty")]
+    from_record: Vec<String>,
+    /// The change that is pending, being rolled out, or has failed.
+    #[serde(skip)]
+    change_text: String,
 }
 
 #[derive(Clone, PartialEq, Serialize)]
@@ -73,10 +81,35 @@ impl From<&Drift> for Changed {
     }
 }
 
+impl From<&Edit> for Changed {
+    fn from(edit: &Edit) -> Changed {
+        let Edit { source, keys, .. } = edit;
+        Changed {
+            kind: source.kind.kind(),
+            name: source.name.to_string(),
+            keys: keys.clone(),
+            text: edit.to_string(),
+        }
+    }
+}
+
 impl Row {
     /// `None` if the workload is not tracked.
     pub fn new(report: &WorkloadReport) -> Option<Row> {
         let status = report.status.clone()?;
+        let mut changes: Vec<_> =
+            report.change.iter().flat_map(|change| &change.drifts).map(Changed::from).collect();
+        let last_change = report.last_change();
+        if report.has_unread_change() {
+            let edits = last_change.iter().flat_map(|last| &last.edits);
+            changes.extend(edits.filter(|edit| report.from_record.contains(&edit.source)).map(Changed::from));
+        }
+        let is_about_restart = matches!(status.state(), State::Rolling | State::Failed) && changes.is_empty();
+        let change_text = match last_change {
+            Some(last) if is_about_restart => last.describe_edits(),
+            None if status.reason == Reason::Restarting => status.message.clone(),
+            Some(_) | None => join_truncated(changes.iter().map(|changed| &changed.text)),
+        };
         Some(Row {
             identity: Identity::from(&report.workload.id),
             state: status.state(),
@@ -84,7 +117,9 @@ impl Row {
             message: status.message,
             since: status.since,
             until: status.until,
-            changes: report.change.iter().flat_map(|change| &change.drifts).map(Changed::from).collect(),
+            changes,
+            from_record: report.from_record.iter().map(ToString::to_string).collect(),
+            change_text,
         })
     }
 }
@@ -96,6 +131,9 @@ struct OrderedRow {
     row: Row,
     #[serde(flatten)]
     position: Position,
+    pods: PodCounts,
+    /// Whether restarts of the workload are paused, even if none is due.
+    paused: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     shielded: Option<ShieldedPods>,
 }
@@ -109,13 +147,16 @@ struct Layout {
 
 async fn read_rows(reader: &mut ReportReader<'_>) -> Result<(Vec<WorkloadReport>, Vec<OrderedRow>), Error> {
     let (reports, waits) = reader.look_with_order().await?;
-    let counts = count_shielded(reader.cluster, &reports).await?;
+    let counts = count_pods(reader.cluster, &reports).await?;
     let mut rows = Vec::new();
     for report in &reports {
         let Some(row) = Row::new(report) else { continue };
-        let shielded = counts.get(&report.workload.id).copied();
-        rows.push(OrderedRow { row, position: Position::new(report, &waits), shielded });
+        let pods = counts.get(&report.workload.id).copied().unwrap_or_default();
+        let (position, paused) = (Position::new(report, &waits), report.pause.is_some());
+        rows.push(OrderedRow { row, position, pods, paused, shielded: pods.shielded });
     }
+    let tracked = reports.iter().filter(|report| report.status.is_some());
+    reader.say_once(tracked.filter_map(|report| Some(format!("note: {}", report.pause.as_ref()?.message))));
     Ok((reports, rows))
 }
 
@@ -150,10 +191,17 @@ impl Args {
         if reports.is_empty() {
             say(reader.nothing_found());
         }
+        if self.watch
+            && self.output.output.is_none()
+            && let Some(mut view) = LiveView::on_terminal()
+        {
+            self.draw(&mut view, &reports, &rows);
+            return self.follow(reader, Some(view), rows, began.elapsed()).await;
+        }
         let layout = Layout::of(&rows, true);
         let is_output_open = self.output.print(&rows, || self.table(&rows, layout, cluster.now()))?;
         if self.watch && is_output_open {
-            return self.follow(reader, rows, began.elapsed()).await;
+            return self.follow(reader, None, rows, began.elapsed()).await;
         }
         let all_tracked = rows.len() == reports.len();
         let all_fresh =
@@ -161,10 +209,11 @@ impl Args {
         exit(all_tracked && (all_fresh || !self.check))
     }
 
-    /// Prints each row that changes, until the output is closed.
+    /// Keeps `view` up to date or, without one, prints each row that changes until the output is closed.
     async fn follow(
         &self,
         mut reader: ReportReader<'_>,
+        mut view: Option<LiveView>,
         mut shown: Vec<OrderedRow>,
         mut look_took: Duration,
     ) -> Outcome {
@@ -175,8 +224,8 @@ impl Args {
             let began = Instant::now();
             let result = read_rows(&mut reader).await;
             look_took = began.elapsed();
-            let rows = match result {
-                Ok((_, rows)) => rows,
+            let (reports, rows) = match result {
+                Ok(read) => read,
                 Err(error) if error.is_permanent() => return Err(error.into()),
                 Err(error) => {
                     if !is_failing {
@@ -187,6 +236,10 @@ impl Args {
                 }
             };
             is_failing = false;
+            if let Some(view) = &mut view {
+                self.draw(view, &reports, &rows);
+                continue;
+            }
 
             let changed: Vec<_> = rows.iter().filter(|row| !shown.contains(row)).cloned().collect();
             if !changed.is_empty() {
@@ -205,8 +258,15 @@ impl Args {
         }
     }
 
+    fn draw(&self, view: &mut LiveView, reports: &[WorkloadReport], rows: &[OrderedRow]) {
+        let tracked = reports.iter().filter(|report| report.status.is_some()).zip(rows);
+        let rows =
+            tracked.filter_map(|(report, row)| LiveRow::of(report, &row.pods, self.selection.all_namespaces));
+        view.show("tracked workloads", &rows.collect::<Vec<_>>());
+    }
+
     fn table(&self, rows: &[OrderedRow], layout: Layout, now: Time) -> String {
-        let mut headings = vec!["WORKLOAD", "STATE", "REASON", "CHANGED", "SINCE"];
+        let mut headings = vec!["WORKLOAD", "STATE", "REASON", "CHANGED", "SINCE", "READY", "UPDATED"];
         if layout.has_shield {
             headings.push("SHIELDED");
         }
@@ -220,18 +280,16 @@ impl Args {
             self.selection.all_namespaces,
             if layout.has_headings && !rows.is_empty() { &headings } else { &[] },
         );
-        for OrderedRow { row, position, shielded } in rows {
-            let changed = match row.reason {
-                Reason::Restarting | Reason::Reloading => row.message.clone(),
-                _ => join_truncated(row.changes.iter().map(|changed| &changed.text)),
-            };
+        for OrderedRow { row, position, pods, shielded, .. } in rows {
             let since = row.since.map(|since| age(since, now)).unwrap_or_default();
             let mut cells = vec![
                 row.identity.target.clone(),
                 row.state.to_string(),
                 row.reason.to_string(),
-                changed,
+                row.change_text.clone(),
                 since,
+                format!("{}/{}", pods.ready, pods.desired),
+                pods.updated.map(|updated| updated.to_string()).unwrap_or_default(),
             ];
             if layout.has_shield {
                 cells.push(shielded.map(|count| format!("{}/{}", count.pods, count.of)).unwrap_or_default());

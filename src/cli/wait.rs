@@ -8,23 +8,30 @@ use super::{
     Failure, Outcome,
     connection::ClusterArgs,
     exit,
-    output::{OutputArgs, Ticker, print_line},
+    files::FileArgs,
+    live::{LiveRow, LiveView},
+    output::{OutputArgs, print_line},
     selection::{ReportReader, SelectionArgs, poll_interval, untracked},
     status::Row,
 };
 use crate::{
-    model::{Reason, State, WorkloadId, parse_duration},
-    view::WorkloadReport,
+    cluster::{Cluster, Error},
+    model::{Reason, SourceRef, State, WorkloadId, join_truncated, parse_duration},
+    view::{Selection, Target, WorkloadReport, count_pods},
 };
 
 /// Wait until the pods run the current values
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  kubectl apply -f config.yaml && freshen wait configmap/app --timeout 10m"
+    after_help = "Example:\n  kubectl apply -f config.yaml && freshen wait -f config.yaml --timeout 10m"
 )]
+#[command(mut_arg("files", |files| files.conflicts_with_all(["targets", "all_namespaces"])))]
 pub struct Args {
     #[command(flatten)]
     selection: SelectionArgs,
+
+    #[command(flatten)]
+    files: FileArgs,
 
     /// Exit 1 after this long; 0s looks once
     #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = parse_duration)]
@@ -37,8 +44,10 @@ pub struct Args {
 impl Args {
     pub async fn run(self, cluster: &ClusterArgs) -> Outcome {
         let (cluster, selection) = self.selection.open(cluster).await?;
-        let mut reader = ReportReader::new(&cluster, selection);
-        let (reports, failure) = self.wait(&mut reader).await?;
+        let selections =
+            if self.files.files.is_empty() { vec![selection] } else { self.in_files(&selection)? };
+        let mut readers: Vec<_> = selections.into_iter().map(|it| ReportReader::new(&cluster, it)).collect();
+        let (reports, failure) = self.wait(&cluster, &mut readers).await?;
         let rows: Vec<_> = reports.iter().filter_map(Row::new).collect();
         self.output.print(&rows, String::new)?;
         match failure {
@@ -47,28 +56,89 @@ impl Args {
         }
     }
 
+    /// The workloads in the files and the readers of the sources in them, for each namespace.
+    fn in_files(&self, base: &Selection) -> Result<Vec<Selection>, Failure> {
+        let mut targets = BTreeMap::<_, Vec<_>>::new();
+        for object in self.files.read(base.namespace.as_deref().unwrap_or_default())? {
+            if let Some(source) = object.entry.source_id() {
+                let target = Target::Source(SourceRef::local(source.kind, &source.name));
+                targets.entry(source.namespace.to_string()).or_default().push(target);
+            } else if let Some(workload) =
+                object.entry.workload(&base.kinds).map_err(|error| object.locate(error))?
+                && workload.rollout.replacement.has_lasting_pods()
+            {
+                let id = &workload.id;
+                targets
+                    .entry(id.namespace.clone())
+                    .or_default()
+                    .push(Target::Workload(id.kind, id.name.clone()));
+            }
+        }
+        if targets.is_empty() {
+            return Err("the files hold no ConfigMap, Secret or workload to wait for".into());
+        }
+        let selection =
+            |(namespace, targets)| Selection { namespace: Some(namespace), targets, ..base.clone() };
+        Ok(targets.into_iter().map(selection).collect())
+    }
+
+    async fn look(&self, readers: &mut [ReportReader<'_>]) -> Result<Vec<WorkloadReport>, Error> {
+        let mut reports = Vec::new();
+        for reader in readers {
+            // Only a person reads the reasons of a wait, which take a look at the other workloads.
+            let mut found = if self.output.is_for_people() {
+                reader.look_with_order().await?.0
+            } else {
+                reader.look().await?
+            };
+            let warnings = std::mem::take(&mut reader.untracked_readers);
+            reader.say_once(warnings);
+            // A folder of manifests has workloads of all sorts, and no one has named these.
+            if !self.files.files.is_empty() {
+                found.retain(|report| report.status.is_some());
+            }
+            let asked_for = reader.selection.sources();
+            if let Some(secret) =
+                found.iter().flat_map(|report| &report.from_record).find(|name| asked_for.contains(name))
+            {
+                let cause =
+                    "you may not read it, and so cannot tell whether the operator has seen its last edit"
+                        .into();
+                return Err(Error::Failed { action: format!("wait for {secret}"), cause });
+            }
+            reports.append(&mut found);
+        }
+        Ok(reports)
+    }
+
     /// Returns the last reports, and why the wait has failed if it has.
     async fn wait(
         &self,
-        reader: &mut ReportReader<'_>,
+        cluster: &Cluster,
+        readers: &mut [ReportReader<'_>],
     ) -> Result<(Vec<WorkloadReport>, Option<String>), Failure> {
         let deadline = Instant::now() + self.timeout;
-        let ticker = Ticker;
+        let mut view = if self.output.is_for_people() { LiveView::on_terminal() } else { None };
         let mut shown = BTreeMap::new();
         let mut last_error = None;
         let mut look_took = Duration::ZERO;
-        let mut reports = reader.look().await?;
+        let mut reports = self.look(readers).await?;
         loop {
             if reports.is_empty() {
-                return Err(reader.nothing_found().into());
+                return Err(join_truncated(readers.iter().map(ReportReader::nothing_found)).into());
             }
-            ticker.clear();
-            if self.output.is_for_people() {
+            if let Some(view) = &mut view {
+                // The counts only draw the bars, so the wait goes on without them.
+                let counts = count_pods(cluster, &reports).await.unwrap_or_default();
+                let shows_namespace = self.selection.all_namespaces || readers.len() > 1;
+                let rows = reports
+                    .iter()
+                    .filter_map(|it| LiveRow::of(it, counts.get(&it.workload.id)?, shows_namespace));
+                view.show("workloads", &rows.collect::<Vec<_>>());
+            } else if self.output.is_for_people() {
                 print_changed_lines(&reports, &mut shown)?;
             }
             let left: Vec<_> = reports.iter().filter(|report| !report.has_landed()).collect();
-            ticker.show(&format!("{} of {} workloads are fresh", reports.len() - left.len(), reports.len()));
-
             let Some(first) = left.first() else { return Ok((reports, None)) };
             if let Some(stuck) = left.iter().find(|report| needs_a_person(report)) {
                 let failure = describe(stuck);
@@ -88,7 +158,7 @@ impl Args {
             sleep_until(deadline.min(Instant::now() + poll_interval(look_took))).await;
             let began = Instant::now();
             // The last look gets a second, even though the deadline has come.
-            match timeout_at(deadline.max(began + Duration::from_secs(1)), reader.look()).await {
+            match timeout_at(deadline.max(began + Duration::from_secs(1)), self.look(readers)).await {
                 Ok(Ok(latest)) => {
                     reports = latest;
                     last_error = None;

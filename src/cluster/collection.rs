@@ -51,6 +51,10 @@ impl Collection {
         Collection::new("", "v1", "Pod", "pods")
     }
 
+    pub fn leases() -> Collection {
+        Collection::new("coordination.k8s.io", "v1", "Lease", "leases")
+    }
+
     pub fn namespaces() -> Collection {
         Collection::new("", "v1", "Namespace", "namespaces")
     }

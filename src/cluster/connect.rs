@@ -17,6 +17,9 @@ pub struct Connection {
     pub context: Option<String>,
     /// Overrides the namespace of the context.
     pub namespace: Option<String>,
+    /// The user and the groups to impersonate.
+    pub as_user: Option<String>,
+    pub as_groups: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +43,10 @@ impl Connection {
         let mut config = self.config().await?;
         if let Some(namespace) = &self.namespace {
             config.default_namespace = namespace.clone();
+        }
+        if let Some(user) = &self.as_user {
+            config.auth_info.impersonate = Some(user.clone());
+            config.auth_info.impersonate_groups = Some(self.as_groups.clone());
         }
         connect(config, self.files())
     }

@@ -142,7 +142,12 @@ pub fn next_state(
         Phase::Succeeded => true,
         // Without a restart of freshen's own, an undo or a deploy has given the pods the values.
         Phase::Idle => bake::has_stayed_available(facts, record, notes, now),
-        _ => false,
+        Phase::Applying
+        | Phase::Baking(_)
+        | Phase::Paused(_)
+        | Phase::Blocked(_)
+        | Phase::Superseded { .. }
+        | Phase::Failed(_) => false,
     };
     if !has_baked {
         return Some(canary);

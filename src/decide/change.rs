@@ -1,6 +1,6 @@
 //! Finds how the sources have drifted from the record.
 
-use std::{fmt, time::Duration};
+use std::{collections::BTreeSet, fmt, time::Duration};
 
 use super::{Burst, Facts, Need, Snapshot, Source};
 use crate::{
@@ -31,6 +31,8 @@ pub struct Drift {
     pub last: FirstObserved,
     /// Up to this resourceVersion, the source is known to have had the recorded values.
     pub unchanged_until: ResourceVersion,
+    /// The field managers that wrote those keys. No one is on record for a key that was removed.
+    pub writers: Vec<String>,
     deleted: bool,
 }
 
@@ -66,9 +68,11 @@ impl Drift {
         let has_current_values =
             |snapshot: &&Snapshot| !Values::of(snapshot.data.as_ref(), &source.filter).differ_from(data);
         let last = source.readable_history().rev().take_while(has_current_values).last().unwrap_or(latest);
+        let keys = if differs_now { Some(entry.values.changed_keys(data)) } else { None };
         Some(Drift {
             source: name.clone(),
-            keys: differs_now.then(|| entry.values.changed_keys(data)),
+            writers: keys.as_deref().map(|keys| writers_of(last, keys)).unwrap_or_default(),
+            keys,
             first,
             last: last.as_edit(),
             unchanged_until: if first.unseen { entry.version.min(first.version) } else { first.version },
@@ -138,6 +142,11 @@ impl Change {
         self.drifts.iter().map(|drift| drift.last).max_by_key(|last| last.version).unwrap_or(self.first)
     }
 
+    /// The field managers that wrote the change, for the log.
+    pub fn writers(&self) -> String {
+        join_truncated(self.drifts.iter().flat_map(|drift| &drift.writers).collect::<BTreeSet<_>>())
+    }
+
     pub fn includes(&self, source: &SourceRef) -> bool {
         self.drifts.iter().any(|drift| drift.source == *source)
     }
@@ -205,6 +214,18 @@ impl fmt::Display for Change {
         }
         write!(f, "{}… ({} sources in all)", truncate(&description, MAX_DESCRIPTION_BYTES), self.drifts.len())
     }
+}
+
+/// `keys` is empty if the record cannot tell which have changed.
+fn writers_of(edit: &Snapshot, keys: &[String]) -> Vec<String> {
+    let Some(data) = &edit.data else { return Vec::new() };
+    let present = keys.iter().filter(|key| data.digests.contains_key(*key));
+    let mut writers: Vec<_> = present.filter_map(|key| edit.writers.of_key(key)).collect();
+    if keys.is_empty() {
+        writers.extend(edit.writers.latest(&KeyFilter::ALL));
+    }
+    let names: BTreeSet<_> = writers.iter().map(|writer| writer.manager.to_string()).collect();
+    names.into_iter().collect()
 }
 
 /// A bound that lies before both edits, by every measure.

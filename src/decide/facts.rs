@@ -1,20 +1,22 @@
 //! Everything that a decision about one workload rests on.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{CopyStates, Memory, Role, Rules, Scheduler};
 use crate::{
     model::{
-        CopyRef, Data, DrainConstraints, KeyFilter, Neighbours, Order, Pod, Policy, Problem, Reference,
-        ResourceVersion, SourceRef, SourceSettings, Taints, Time, WorkloadId,
+        ActivePause, CopyRef, Data, DrainConstraints, KeyFilter, Neighbours, Order, Pod, Policy, Problem,
+        Reference, ResourceVersion, SourceRef, SourceSettings, StopSwitch, Taints, Time, WorkloadId, Writers,
     },
-    state::{CopiedValues, SourceEntry, Workload, record::FirstObserved},
+    state::{CopiedValues, OperatorSettings, SourceEntry, Workload, record::FirstObserved},
 };
 
 pub struct Facts<'a> {
     pub workload: &'a Workload,
     pub policy: &'a Policy,
     pub rules: &'a Rules,
+    /// The stop switch comes before the workload's own pause.
+    pub pause: Option<ActivePause>,
     pub memory: &'a Memory,
     pub fetched: &'a Fetched,
     pub operator: OperatorFacts<'a>,
@@ -34,11 +36,12 @@ pub struct Facts<'a> {
     pub drain: Option<DrainFacts<'a>>,
 }
 
-/// What only the running operator knows. The commands use the default.
+/// What the running operator knows. The commands see only the stop switch.
 #[derive(Clone, Copy, Default)]
 pub struct OperatorFacts<'a> {
-    /// The name of freshen's own Namespace, if it is paused. That is the stop switch.
-    pub stop_switch: Option<&'a str>,
+    pub stop_switch: Option<&'a StopSwitch>,
+    /// `None` for a default installation.
+    pub settings: Option<&'a Arc<OperatorSettings>>,
     pub scheduler: Option<&'a Scheduler>,
     /// Why the requests for this workload keep failing, if they do.
     pub write_error: Option<&'a str>,
@@ -101,6 +104,7 @@ pub struct Snapshot {
     /// The latest time in `managedFields`. The write was no earlier, but may have been later, since
     /// removing a key does not move that time.
     pub written: Option<Time>,
+    pub writers: Writers,
     /// `None` while the source does not exist.
     pub data: Option<Data>,
 }
@@ -242,15 +246,6 @@ impl<'a> Facts<'a> {
     /// Whether another workload has to wait for this one, by its wave or its `after`.
     pub fn is_followed(&self) -> bool {
         self.operator.scheduler.is_some_and(|scheduler| scheduler.is_followed(&self.workload.id))
-    }
-
-    /// Why restarts are paused, if they are.
-    pub fn pause(&self) -> Option<String> {
-        let place = match self.operator.stop_switch {
-            Some(namespace) => format!("freshen's own Namespace, {namespace}"),
-            None => self.policy.paused?.to_string(),
-        };
-        Some(format!("restarts are paused; remove freshen.dev/paused from {place}"))
     }
 }
 

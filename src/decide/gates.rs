@@ -46,7 +46,7 @@ impl Gates<'_> {
             (method == RestartMethod::EvictOnRequest && !self.in_place.is_reload()).then_some(Hold::OnDelete),
             (!facts.untracked_missing.is_empty())
                 .then(|| Hold::SourceMissing(facts.untracked_missing.clone())),
-            facts.pause().map(Hold::Paused),
+            facts.pause.clone().map(Hold::Paused),
             (facts.policy.strategy == Strategy::Notify).then_some(Hold::Notify),
             facts.policy.order.is_unreadable.then_some(Hold::BadOrder),
             self.window(),

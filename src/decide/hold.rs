@@ -2,8 +2,8 @@
 
 use super::{Change, Facts, Failed, Wait, order, validation::Invalid};
 use crate::model::{
-    OrderProblem, PauseReason, Reason, SourceRef, Status, Strategy, Time, WorkloadId, join_truncated,
-    show_duration,
+    ActivePause, OrderProblem, PauseReason, Reason, SourceRef, Status, Strategy, Time, WorkloadId,
+    join_truncated, show_duration,
 };
 
 pub const CANNOT_START: &str = "so new pods could not start: create it, or make the reference optional";
@@ -22,8 +22,7 @@ pub enum Hold {
     OnDelete,
     /// The pods need these sources, which are not tracked and do not exist.
     SourceMissing(Vec<SourceRef>),
-    /// `freshen.dev/paused` is set. The text says where.
-    Paused(String),
+    Paused(ActivePause),
     Notify,
     Invalid(Invalid),
     /// `freshen.dev/wave` or `after` cannot be read.
@@ -73,6 +72,7 @@ impl Hold {
         match self {
             Hold::Window { opens: until, .. } | Hold::RestartLimit { until, .. } => Some(*until),
             Hold::Invalid(invalid) => invalid.until,
+            Hold::Paused(pause) => pause.until,
             _ => None,
         }
     }
@@ -117,7 +117,7 @@ impl Hold {
             Hold::SourceMissing(sources) => {
                 format!("{} does not exist, {CANNOT_START}", join_truncated(sources))
             }
-            Hold::Paused(explanation) => explanation.clone(),
+            Hold::Paused(pause) => pause.message.clone(),
             Hold::Notify => {
                 format!("its strategy is notify, so restart it yourself; {approve} lets it through")
             }

@@ -8,6 +8,7 @@ use super::{
     baseline, canary,
     decision::Notes,
     gates::{self, Gates},
+    history,
     hold::{CANNOT_START, Hold},
     load, missing, order,
     pending::{self, Evidence, Pending},
@@ -36,7 +37,7 @@ pub struct Assessment {
     pub unblock: Option<Action>,
     /// The next step of a restart that needs several.
     pub step: Option<Action>,
-    pub success: Option<Transition>,
+    pub transitions: Vec<Transition>,
     /// The shield keeps new pods from all that has changed, or is missing.
     pub is_contained: bool,
 }
@@ -76,7 +77,7 @@ pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -
     let is_overtaken = reload::run_of(facts).is_some() && unshielded_change.is_some();
     let step = next_step(facts, lacks_a_source || is_overtaken, obstacle.is_some(), now);
     let mut assessment = Assessment {
-        success: phase::newly_succeeded(&phase, &record, notes, now),
+        transitions: Vec::from_iter(phase::newly_succeeded(&phase, &record, notes, now)),
         unblock: phase::pod_in_the_way(facts, &record, &phase, now)
             .map(|pod| Action::DeletePod(Box::new(pod.clone()))),
         step,
@@ -128,9 +129,9 @@ pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -
     assessment.in_place = in_place;
 
     // 5. What has to be stored?
-    match (change, assessment.landed) {
-        (Some(change), Some(evidence)) => land(facts, &change, evidence, &mut record, notes, now),
-        (change, _) => assessment.change = change,
+    match (&change, assessment.landed) {
+        (Some(change), Some(evidence)) => land(facts, change, evidence, &mut record, notes, now),
+        (_, None) | (None, _) => assessment.change.clone_from(&change),
     }
     if let Some(change) = &assessment.change {
         notes.warnings.extend(warnings::about_immutable_sources(facts, change));
@@ -139,6 +140,8 @@ pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -
     shield::consider_rollback(facts, &record, &phase, &status, &mut assessment, notes, now)?;
     notes.memory.burst = assessment.change.as_ref().map(|change| change.burst(facts));
     let status = record_write::set_hold(&mut record, status, notes, now);
+    history::update(facts, &mut record, &phase, change.as_ref(), &mut assessment);
+    warnings::warn_of_lost_pods(facts, &status, notes, now);
     if assessment.write.is_none() && record_write::is_due(facts, &record, &status, assessment.change.as_ref())
     {
         assessment.write = Some(Action::WriteRecord);

@@ -17,6 +17,7 @@ pub fn record(facts: &Facts, now: Time) -> Result<Record, Need> {
             uid: facts.workload.uid.clone(),
             shared: shared_sources(facts),
             recipe: reload::known_recipe(facts),
+            operator: facts.operator.settings.cloned(),
             ..Record::default()
         });
     };
@@ -36,6 +37,7 @@ pub fn record(facts: &Facts, now: Time) -> Result<Record, Need> {
     if facts.rules.role == Role::Operator {
         record.shared = shared_sources(facts);
         record.recipe = reload::known_recipe(facts);
+        record.operator = facts.operator.settings.cloned();
     }
     Ok(record)
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::inspection::Finding;
 use crate::{
-    model::{Digest, Reason, ResourceVersion, Rollout, Time},
+    model::{Digest, Reason, ResourceVersion, Rollout, Status, Time},
     state::{BakeStart, Record, Workload},
 };
 
@@ -91,6 +91,26 @@ pub struct LastStatus {
     pub reason: Reason,
     pub since: Option<Time>,
     pub decided_at: Time,
+    /// Since when the workload has not been fresh, leaving out a pause or a closed window.
+    pub overdue_since: Option<Time>,
+}
+
+impl LastStatus {
+    pub fn new(status: &Status, is_paused: bool, before: Option<LastStatus>, now: Time) -> LastStatus {
+        let mut overdue_since = None;
+        if !is_paused
+            && status.reason != Reason::Window
+            && let Some(since) = status.since
+        {
+            let resumed_at = match before {
+                Some(LastStatus { since: Some(_), overdue_since: None, .. }) => Some(now),
+                Some(LastStatus { overdue_since, .. }) => overdue_since,
+                None => None,
+            };
+            overdue_since = Some(since).max(resumed_at);
+        }
+        LastStatus { reason: status.reason, since: status.since, decided_at: now, overdue_since }
+    }
 }
 
 /// The start of a rollout.
@@ -173,7 +193,11 @@ impl Pace {
             self.complete_since = None;
         }
 
-        self.paused_since = rollout.pause.and(self.paused_since.or(Some(now)));
+        if rollout.pause.is_some() {
+            self.paused_since.get_or_insert(now);
+        } else {
+            self.paused_since = None;
+        }
 
         // Time spent complete, paused, at a step or aborted does not count towards the timeout.
         if self.at_rest {

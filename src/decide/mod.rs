@@ -14,6 +14,7 @@ mod drain;
 mod facts;
 mod gates;
 mod health;
+mod history;
 mod hold;
 mod inspection;
 mod lifecycle;
@@ -92,13 +93,16 @@ pub fn decide(facts: &Facts, now: Time) -> Result<Decision, Need> {
 
     // The record comes first, so that it is never behind what is done to the pods.
     let by_priority = [assessment.write, surge, assessment.unblock, takeover, assessment.step];
-    let is_paused = facts.pause().is_some();
+    let is_paused = facts.pause.is_some();
+    if let Some(until) = facts.pause.as_ref().and_then(|pause| pause.until) {
+        notes.requeue_by(until);
+    }
     let mut allowed =
         by_priority.into_iter().flatten().filter(|action| !(is_paused && action.disturbs_pods()));
     let action = allowed.next().unwrap_or(Action::None);
 
     let status = assessment.status;
-    let mut transitions = Vec::from_iter(assessment.success);
+    let mut transitions = assessment.transitions;
     transitions.extend(transition::newly_true(
         facts,
         status.as_ref(),
@@ -106,11 +110,8 @@ pub fn decide(facts: &Facts, now: Time) -> Result<Decision, Need> {
         &mut notes,
         now,
     ));
-    notes.memory.last_status = status.as_ref().map(|status| LastStatus {
-        reason: status.reason,
-        since: status.since,
-        decided_at: now,
-    });
+    notes.memory.last_status =
+        status.as_ref().map(|status| LastStatus::new(status, is_paused, facts.memory.last_status, now));
 
     Ok(Decision {
         status,

@@ -157,8 +157,8 @@ fn of_rollout(
 
 /// A restart of several steps keeps its own account, in `freshen.dev/progress`.
 fn of_run(facts: &Facts, restart: &Restart, progress: &Progress) -> Phase {
-    if let Some(explanation) = facts.pause() {
-        return Phase::Blocked(explanation);
+    if let Some(pause) = &facts.pause {
+        return Phase::Blocked(pause.message.clone());
     }
     if let Some(cause) = &progress.failure {
         if restart.is_superseded_by(facts.workload) && progress.reload.is_none() {
@@ -329,8 +329,9 @@ pub fn newly_succeeded(phase: &Phase, record: &Record, notes: &mut Notes, now: T
         Phase::Idle => notes.memory.reports_success = false,
         Phase::Succeeded if notes.memory.reports_success => {
             notes.memory.reports_success = false;
+            let sources = restarted_sources(record);
             return Some(Transition::RestartSucceeded {
-                sources: restarted_sources(record),
+                what: if restart.is_rollback { sources } else { format!("the restart for {sources}") },
                 took: now.since(restart.at),
             });
         }

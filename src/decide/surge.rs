@@ -111,8 +111,8 @@ pub fn assess<'a>(facts: &Facts<'a>, notes: &mut Notes, now: Time) -> Result<Dra
     if !workload.rollout.is_complete() {
         return Ok(DrainState::NothingToDo);
     }
-    if let Some(why) = facts.pause() {
-        warn_cannot_surge(&blocked, &why, notes);
+    if let Some(pause) = &facts.pause {
+        warn_cannot_surge(&blocked, &pause.message, notes);
         return Ok(DrainState::NothingToDo);
     }
     Ok(DrainState::Blocked(blocked))

@@ -17,7 +17,7 @@ pub enum Transition {
     },
     /// A restart has replaced every old pod, and the new ones are available.
     RestartSucceeded {
-        sources: String,
+        what: String,
         took: Duration,
     },
     /// The patch that begins a return to the last good values was applied.
@@ -30,6 +30,10 @@ pub enum Transition {
         pods: usize,
         unproved: usize,
     },
+    /// This change has turned out to need no restart.
+    Landed(String),
+    /// Someone has run `kubectl rollout restart` or `freshen restart`.
+    RestartedByHand,
     /// A dry run has decided on a restart.
     WouldRestart {
         cause: String,
@@ -52,6 +56,8 @@ impl Transition {
             Transition::RestartSucceeded { .. } => "RestartSucceeded".into(),
             Transition::ReloadBegun(_) => "Reloading".into(),
             Transition::Reloaded { .. } => "Reloaded".into(),
+            Transition::Landed(_) => "Landed".into(),
+            Transition::RestartedByHand => "RestartedByHand".into(),
             Transition::WouldRestart { .. } => "WouldRestart".into(),
             Transition::Stopped(status) => status.reason.to_string(),
             Transition::PodDeleted(_) => "PodDeleted".into(),
@@ -67,13 +73,15 @@ impl Transition {
             Transition::Restarted { cause, .. } | Transition::RollbackBegun(cause) => {
                 format!("restarted for {cause}")
             }
-            Transition::RestartSucceeded { sources, took } => {
-                format!("the restart for {sources} succeeded after {}s", took.as_secs())
+            Transition::RestartSucceeded { what, took } => {
+                format!("{what} succeeded after {}s", took.as_secs())
             }
             Transition::ReloadBegun(cause) => format!("reloading for {cause}"),
             Transition::Reloaded { sources, pods, unproved } => {
                 format!("{} for {sources}", describe_reload(*pods, *unproved))
             }
+            Transition::Landed(change) => format!("{change} needs no restart, since no pod has other values"),
+            Transition::RestartedByHand => "someone has restarted it by hand".into(),
             Transition::WouldRestart { cause, is_reload: false } => format!("would restart for {cause}"),
             Transition::WouldRestart { cause, is_reload: true } => format!("would reload for {cause}"),
             Transition::Stopped(status) => format!("{}: {}", status.state(), status.message),
@@ -94,6 +102,8 @@ impl Transition {
             | Transition::RestartSucceeded { .. }
             | Transition::RollbackBegun(_)
             | Transition::ReloadBegun(_)
+            | Transition::Landed(_)
+            | Transition::RestartedByHand
             | Transition::Reloaded { .. }
             | Transition::WouldRestart { .. }
             | Transition::PodDeleted(_)

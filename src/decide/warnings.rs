@@ -1,8 +1,11 @@
 //! What deserves a Warning without changing the decision.
 
-use super::{Change, Drift, Facts};
+use super::{
+    Change, Drift, Facts,
+    decision::{BRIEF_WAIT, Notes},
+};
 use crate::{
-    model::{Warning, WarningReason, join_truncated},
+    model::{Reason, State, Status, Time, Warning, WarningReason, join_truncated},
     state::Stored,
 };
 
@@ -53,4 +56,27 @@ fn was_immutable(facts: &Facts, drift: &Drift) -> bool {
     let before =
         source.history.iter().filter(|snapshot| snapshot.version < drift.last.version || drift.last.unseen);
     before.filter_map(|snapshot| snapshot.data.as_ref()).any(|data| data.immutable)
+}
+
+/// A hold keeps freshen from restarting pods, but a pod that starts for another reason may read the held values.
+pub fn warn_of_lost_pods(facts: &Facts, status: &Status, notes: &mut Notes, now: Time) {
+    let rollout = facts.workload.rollout;
+    let Some(dipped_at) = facts.memory.dipped_at else { return };
+    let is_short = rollout.observed && rollout.available < rollout.desired;
+    // A restart that is blocked half way says so itself.
+    if status.state() != State::Held
+        || status.reason == Reason::Blocked
+        || !is_short
+        || Some(dipped_at) < status.since
+    {
+        return;
+    }
+    if now < dipped_at + BRIEF_WAIT {
+        notes.requeue_by(dipped_at + BRIEF_WAIT);
+        return;
+    }
+    notes.warnings.push(WarningReason::LosingPods.with(format!(
+        "only {} of its {} pods are available, and it is held ({}): {}",
+        rollout.available, rollout.desired, status.reason, status.message
+    )));
 }

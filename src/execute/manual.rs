@@ -78,7 +78,7 @@ impl<'a> ManualRestart<'a> {
         let rollout = workload.rollout;
 
         if workload.is_owned {
-            let reason = "it belongs to another workload; restart that one";
+            let reason = "its controller is another workload; restart that controller";
             let is_a_job = rollout.replacement == PodReplacement::NextRun;
             return if is_a_job { needless(reason) } else { refused(reason) };
         }

@@ -28,6 +28,7 @@ impl Index {
             workload,
             policy,
             rules,
+            pause: operator.stop_switch.and_then(|switch| switch.at(now)).or_else(|| policy.pause(id, now)),
             memory: &entry.memory,
             fetched,
             operator,

@@ -202,6 +202,7 @@ impl SourceCache {
             at: asked.seen_at,
             unseen,
             written: answer.written,
+            writers: answer.writers,
             data: answer.data,
         });
     }

@@ -3,7 +3,7 @@
 use crate::{
     cluster::Error,
     manifest,
-    model::{Data, ResourceVersion, SourceBody, SourceId, Time},
+    model::{Data, ResourceVersion, SourceBody, SourceId, Time, Writers},
 };
 
 /// A request for a source's data.
@@ -27,6 +27,7 @@ pub struct SourceRead {
     pub version: ResourceVersion,
     pub uid: String,
     pub written: Option<Time>,
+    pub writers: Writers,
     pub data: Option<Data>,
 }
 
@@ -73,6 +74,7 @@ impl Read {
             as_of,
             version: metadata.version,
             written: metadata.last_written(),
+            writers: metadata.writers,
             uid: metadata.uid,
             data: Some(data),
         })

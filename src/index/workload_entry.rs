@@ -177,7 +177,7 @@ impl WorkloadEntry {
             .restart
             .as_ref()
             .and_then(|restart| restart.pod_spec)
-            .is_some_and(|spec| spec != new.pod_spec);
+            .is_some_and(|spec| !new.has_pod_spec(spec));
         if is_restart
             && has_other_spec
             && seen_via == SeenVia::Watch

@@ -10,6 +10,7 @@ pub mod mounts;
 mod object;
 mod order;
 mod pattern;
+mod pause;
 mod pod;
 mod pod_health;
 mod policy;
@@ -25,6 +26,7 @@ mod time;
 pub mod verdict;
 mod window;
 mod workload;
+mod writers;
 
 pub use copy::{CopyIds, CopyRef};
 pub use digest::{Data, Digest, Digests, PlainValues, SharedDigests, SourceBody};
@@ -34,6 +36,7 @@ pub use method::RestartMethod;
 pub use object::{Annotations, Metadata, Object, ResourceVersion, items, or_default, text};
 pub use order::{CanaryPreference, Neighbours, Order, OrderProblem, WorkloadName};
 pub use pattern::{Pattern, glob_matches};
+pub use pause::{ActivePause, Pause, StopSwitch};
 pub use pod::{Pod, PodSet};
 pub use policy::{Origin, Place, Policy, Problem, Strategy, WindowSetting};
 pub use recipe::Recipe;
@@ -47,6 +50,7 @@ pub use status::{Reason, State, Status, Warning, WarningReason};
 pub use time::{Time, parse_duration, show_duration};
 pub use window::MaintenanceWindows;
 pub use workload::{WorkloadId, WorkloadObject};
+pub use writers::Writers;
 
 /// The annotations that freshen writes.
 pub mod annotation {

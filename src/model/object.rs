@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::{SmallMap, Time, dialect, helm, small_map::tight};
+use super::{SmallMap, Time, Writers, dialect, helm, small_map::tight, writers::ManagedFieldsEntry};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -62,6 +62,8 @@ pub struct Metadata {
     /// The manifest that was last applied has `annotations:` in its pod template with nothing under it.
     /// The next client-side apply would remove an annotation that freshen put there.
     pub applies_empty_pod_annotations: bool,
+    /// It is empty unless the object is a source.
+    pub writers: Writers,
     last_written: Option<Time>,
 }
 
@@ -118,12 +120,6 @@ struct WireMetadata {
     managed_fields: Option<Vec<ManagedFieldsEntry>>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ManagedFieldsEntry {
-    time: Value,
-}
-
 impl From<WireObject> for Object {
     fn from(wire: WireObject) -> Object {
         // ConfigMaps and Secrets have no `spec`, so their last applied manifests are never parsed.
@@ -167,7 +163,8 @@ impl From<WireMetadata> for Metadata {
             annotations: tight(text_map(&wire.annotations, is_read)),
             owner_references: wire.owner_references.unwrap_or_default(),
             applies_empty_pod_annotations: false,
-            last_written: wire.managed_fields.iter().flatten().filter_map(|entry| time(&entry.time)).max(),
+            last_written: wire.managed_fields.iter().flatten().filter_map(ManagedFieldsEntry::time).max(),
+            writers: Writers::new(wire.managed_fields.as_deref().unwrap_or_default()),
         }
     }
 }

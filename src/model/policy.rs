@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 use super::{
-    Digest, KeyFilter, MaintenanceWindows, Order, Pattern, References, Scope, SourceKind, SourceRef,
-    SourceSettings, truncate,
+    ActivePause, Digest, KeyFilter, MaintenanceWindows, Order, Pattern, Pause, References, Scope, SourceKind,
+    SourceRef, SourceSettings, Time, WorkloadId, truncate,
 };
 
 /// The object whose metadata holds an annotation.
@@ -114,8 +114,8 @@ pub struct Policy {
     /// The strategy is set on the workload or its template, and not inherited from the Namespace.
     pub strategy_is_own: bool,
     pub window: WindowSetting,
-    /// Where the annotation that pauses restarts is.
-    pub paused: Option<Place>,
+    /// The nearest comes first. One that has ended leaves it to the next.
+    pub pauses: Vec<Pause>,
     /// `None` leaves it to `--surge-on-drain`.
     pub surge_on_drain: Option<bool>,
     pub order: Order,
@@ -137,6 +137,16 @@ impl Policy {
         if self.problems.iter().all(|known| known.key != problem.key) {
             self.problems.push(problem);
         }
+    }
+
+    /// The pause that the workload's own annotations, or its Namespace's, put on it.
+    pub fn pause(&self, id: &WorkloadId, now: Time) -> Option<ActivePause> {
+        let pause = Pause::in_force(&self.pauses, now)?;
+        let holder = match pause.place {
+            Place::Namespace => format!("namespace {}", id.namespace),
+            Place::Workload | Place::Template | Place::Source => format!("-n {} {id}", id.namespace),
+        };
+        Some(ActivePause { until: pause.until, message: pause.describe(&holder) })
     }
 
     /// Whether the policy could match any source at all.

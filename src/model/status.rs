@@ -181,6 +181,7 @@ pub enum WarningReason {
     CertificateExpiring,
     DeadNode,
     ImmutableSource,
+    LosingPods,
     MayOverlap,
     NotRerun,
     RecordDropped,

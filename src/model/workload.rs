@@ -1,15 +1,17 @@
 //! A Deployment, StatefulSet or any other kind of workload, reduced on arrival to what freshen needs.
 
+mod canonical;
 pub(super) mod marks;
 mod pod_selector;
 
 use std::{fmt, ops::Deref, sync::Arc};
 
+use canonical::canonical;
 use marks::MarkLocation;
 pub use pod_selector::PodSelector;
 
 use super::{
-    Annotations, Digest, Kind, MovedFrom, Object, Placement, Pod, References, ResourceVersion, Rollout,
+    Annotations, Digest, Kind, MovedFrom, Object, Placement, Pod, References, ResourceVersion, Rollout, Time,
     annotation, dialect, helm,
     kinds::{self, KindClass},
     object::{text, text_map},
@@ -70,9 +72,13 @@ pub struct WorkloadObject {
     pub unmarked_template: Digest,
     /// Hash of the template's `spec`, which freshen never changes.
     pub pod_spec: Digest,
+    /// Earlier releases stored this hash of the `spec` as it is written. For a built-in kind it is the same.
+    literal_pod_spec: Digest,
     /// The checksum in the pod template, whether it is an annotation or a label.
     pub checksum: Option<String>,
     mark_location: MarkLocation,
+    /// When `kubectl rollout restart` or `freshen restart` last changed the template.
+    pub restarted_at: Option<Time>,
     pub approved: Option<String>,
     pub rollback: Option<Digest>,
     pub references: References,
@@ -112,7 +118,14 @@ impl WorkloadObject {
         let moved_from = marks::read_moved_from(&template_annotations, &template_labels);
         template_annotations.remove(annotation::CHECKSUM);
         template_annotations.remove(annotation::MOVED_FROM);
-        let pod_spec = Digest::of([template["spec"].to_string()]);
+        let literal_pod_spec = Digest::of([template["spec"].to_string()]);
+        let (pod_spec, template_metadata) = match kind.class {
+            KindClass::Core | KindClass::UsuallyOwned => (literal_pod_spec, template["metadata"].to_string()),
+            KindClass::Custom => (
+                Digest::of([canonical(&template["spec"]).to_string()]),
+                canonical(&template["metadata"]).to_string(),
+            ),
+        };
 
         WorkloadObject {
             id: WorkloadId::new(&metadata.namespace, kind, &metadata.name),
@@ -124,15 +137,17 @@ impl WorkloadObject {
             release,
             annotations,
             template_annotations,
-            template: Digest::of([template["metadata"].to_string(), pod_spec.to_string()]),
+            template: Digest::of([template_metadata, pod_spec.to_string()]),
             unmarked_template: marks::hash_without_marks(template, pod_spec),
             pod_spec,
+            literal_pod_spec,
             checksum,
             mark_location: MarkLocation::new(
                 template,
                 &template_labels,
                 metadata.applies_empty_pod_annotations,
             ),
+            restarted_at: marks::read_restarted_at(template),
             approved,
             rollback,
             references: References::of(kind.pod_spec(&object.spec)),
@@ -180,7 +195,15 @@ impl WorkloadObject {
 
     /// Whether an Argo Rollout's update changes nothing but the checksum. See [`Self::new_checksum`].
     pub(super) fn update_is_only_a_restart(&self) -> bool {
-        self.checksum.as_ref().is_some_and(|checksum| checksum.ends_with(&format!("-{}", self.pod_spec)))
+        let suffix = self.checksum.as_ref().and_then(|checksum| checksum.rsplit_once('-'));
+        suffix.is_some_and(|(_, hash)| {
+            Digest::try_from(hash.to_owned()).is_ok_and(|hash| self.has_pod_spec(hash))
+        })
+    }
+
+    /// Whether a stored hash is that of the present pod spec.
+    pub fn has_pod_spec(&self, stored: Digest) -> bool {
+        stored == self.pod_spec || stored == self.literal_pod_spec
     }
 
     /// Joins this workload and the Argo Rollout that names it in `workloadRef` into one workload.

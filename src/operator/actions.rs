@@ -2,7 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Context, reconcile_state::Restoring, retry::ReconcileError, sinks::report::Report, state::Mode};
+use super::{
+    Context,
+    reconcile_state::Restoring,
+    retry::ReconcileError,
+    sinks::report::{ChangeText, Report},
+    state::Mode,
+};
 use crate::{
     cluster::Error,
     decide::{Action, RestartAction, StepAction, Surge, Transition, Write},
@@ -18,7 +24,7 @@ pub async fn carry_out(
     context: &Context,
     workload: &Workload,
     action: Action,
-    change: Option<String>,
+    change: Option<ChangeText>,
     is_queued: bool,
 ) -> Result<Option<Time>, ReconcileError> {
     let id = &workload.id;
@@ -74,7 +80,7 @@ async fn begin_restart(
     context: &Context,
     workload: &Workload,
     restart: RestartAction,
-    change: Option<String>,
+    change: Option<ChangeText>,
 ) -> Result<(), Error> {
     let RestartAction { record, progress, transition } = restart;
     let id = &workload.id;
@@ -153,7 +159,7 @@ async fn take_step(context: &Context, workload: &Workload, action: StepAction) -
     let run = Run::read(&context.cluster, id, workload.argo_rollout.as_ref()).await?;
     let mut run = run.with_remembered(stripped_progress);
     // The reads took time, in which restarts may have been paused or the Lease lost.
-    if !context.may_act() || context.state().stop_switch.is_some() {
+    if !context.may_disturb_pods() {
         return Ok(());
     }
     let result = match action {
@@ -206,12 +212,12 @@ async fn take_over(context: &Context, workload: &Workload, leftover: Leftover) -
 }
 
 /// A dry run logs what it would do, and then goes on as if that had been done.
-fn pretend(context: &Context, workload: &Workload, action: Action, change: Option<String>) {
+fn pretend(context: &Context, workload: &Workload, action: Action, change: Option<ChangeText>) {
     let id = &workload.id;
     match action {
         Action::Restart(restart) => {
             let is_reload = matches!(restart.transition, Transition::ReloadBegun(_));
-            let cause = change.unwrap_or_default();
+            let cause = change.unwrap_or_default().sources;
             context.publish(&Report::new(workload, Transition::WouldRestart { cause, is_reload }));
             let revision = ResourceVersion(restart.record.revision.0.saturating_add(1));
             let record = Record { revision, restart: None, canary: None, ..restart.record };

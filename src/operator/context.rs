@@ -100,6 +100,11 @@ impl Context {
         state.mode != Mode::Follower && !state.is_stopping && self.is_within_term()
     }
 
+    /// Whether this process may remove or reload a pod at this very moment.
+    pub fn may_disturb_pods(&self) -> bool {
+        self.may_act() && self.state().stop_switch.at(self.cluster.now()).is_none()
+    }
+
     pub fn is_within_term(&self) -> bool {
         let Some(term) = &self.term else { return true };
         term.borrow().is_some_and(|until| Instant::now() < until)

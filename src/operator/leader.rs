@@ -59,8 +59,7 @@ enum Role {
 
 impl Election {
     pub fn new(cluster: Cluster, name: String, instance: &str) -> Election {
-        let leases = Collection::new("coordination.k8s.io", "v1", "Lease", "leases")
-            .within(cluster.default_namespace());
+        let leases = Collection::leases().within(cluster.default_namespace());
         // Two processes may share a host name, and a restarted container keeps its own.
         let unique = Digest::of([format!("{} {}", std::process::id(), jiff::Timestamp::now())]);
         let identity = format!("{instance}_{unique}");

@@ -30,7 +30,7 @@ mod state;
 mod tests;
 mod watches;
 
-use std::{io, net::SocketAddr, pin::pin, rc::Rc, time::Duration};
+use std::{io, net::SocketAddr, pin::pin, rc::Rc, sync::Arc, time::Duration};
 
 use context::{Clients, Context};
 use leader::Election;
@@ -50,6 +50,7 @@ use crate::{
     cluster::{Cluster, Containers, Prometheus},
     decide::Rules,
     model::Scope,
+    state::OperatorSettings,
 };
 
 /// After SIGTERM, the writes under way get this long. Then their Events and the Lease get as long again.
@@ -112,6 +113,7 @@ async fn run_until(
 ) {
     let instance = std::env::var("HOSTNAME").unwrap_or_else(|_| "freshen".into());
     let metrics = Rc::new(Metrics::new());
+    let settings = options.settings(cluster.default_namespace());
     let mut election = None;
     let (mode, publisher) = if options.dry_run {
         (Mode::DryRun, Publisher::to_log(Rc::clone(&metrics)))
@@ -121,6 +123,7 @@ async fn run_until(
         (mode, Publisher::new(Rc::clone(&metrics), cluster.clone(), instance, options.webhook))
     };
     let mut state = State::new(options.scope, options.watch_scope, &options.rules, mode);
+    state.settings = settings.map(Arc::new);
     state.awaits_certificate = options.pod_webhook.is_some();
     let context = Context::new(
         Clients { cluster, containers, prometheus: options.prometheus },
@@ -161,6 +164,18 @@ async fn run_until(
 }
 
 impl Options {
+    /// `None` for a default installation.
+    fn settings(&self, own_namespace: &str) -> Option<OperatorSettings> {
+        let default = OperatorSettings::default();
+        let settings = OperatorSettings {
+            namespace: own_namespace.into(),
+            lease: self.lease.as_ref().unwrap_or(&default.lease).clone(),
+            settle_millis: self.rules.settle.as_millis().try_into().unwrap_or(u64::MAX),
+            max_concurrent: self.rules.max_concurrent,
+        };
+        if settings == default { None } else { Some(settings) }
+    }
+
     fn log_start(&self) {
         tracing::info!(version = %env!("CARGO_PKG_VERSION"), listen = %self.listen, dry_run = self.dry_run, "starting");
         if let Namespaces::Only(names) = &self.watch_scope.namespaces {

@@ -9,7 +9,7 @@ use tracing::Instrument;
 use super::{
     Context, actions, fetch,
     retry::{NextAttempt, ReconcileError},
-    sinks::report::Report,
+    sinks::report::{ChangeText, Report},
 };
 use crate::{
     cluster::Error,
@@ -65,7 +65,7 @@ async fn reconcile_in_span(context: &Context, id: &WorkloadId) -> Result<Requeue
 
     // Nothing is awaited from the decision to the request, so a pause or a lost Lease cannot come between.
     let Decision { action, transitions, request, change, memory, requeue_at, debounce_ends, .. } = decision;
-    let change = change.map(|change| change.to_string());
+    let change = change.as_ref().map(ChangeText::from);
     let has_request = request.is_some();
     let request_retry_at = context.update(|state| {
         if let Some(own_memory) = state.index.memory_mut(id) {

@@ -57,11 +57,7 @@ pub async fn run(context: &Context) {
 /// Checks before each move of the run that this process may still act, as a reconcile does before its write.
 async fn while_allowed(context: &Context, id: WorkloadId, order: Arc<ReloadOrder>) {
     let mut run = drive(context, &id, &order).boxed_local();
-    poll_fn(|task| {
-        let is_allowed = context.may_act() && context.state().stop_switch.is_none();
-        if is_allowed { run.poll_unpin(task) } else { Poll::Ready(()) }
-    })
-    .await;
+    poll_fn(|task| if context.may_disturb_pods() { run.poll_unpin(task) } else { Poll::Ready(()) }).await;
 
     // If the reload is not over, the next decision orders it again.
     context.update(|state| {

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Context, sinks::report::Report};
+use super::{
+    Context,
+    sinks::report::{ChangeText, Report},
+};
 use crate::{
     cluster::{Backoff, Error},
     decide::{LastStatus, Transition},
@@ -28,7 +31,7 @@ pub struct ReconcileError {
     /// The name of the action that failed, or `None` if a read did.
     action: Option<&'static str>,
     /// The change that is held up.
-    change: Option<String>,
+    change: Option<ChangeText>,
 }
 
 impl ReconcileError {
@@ -39,7 +42,7 @@ impl ReconcileError {
     pub fn of_action(
         workload: &Workload,
         action: &'static str,
-        change: Option<String>,
+        change: Option<ChangeText>,
         cause: Error,
     ) -> ReconcileError {
         ReconcileError { cause, version: workload.version, action: Some(action), change }
@@ -67,7 +70,12 @@ pub fn error_policy(context: &Context, id: &WorkloadId, error: &ReconcileError) 
             {
                 // No decision can be made without the read, so the last status may no longer be true.
                 let since = memory.last_status.and_then(|last| last.since).or(Some(now));
-                memory.last_status = Some(LastStatus { reason: Reason::WriteFailed, since, decided_at: now });
+                memory.last_status = Some(LastStatus {
+                    reason: Reason::WriteFailed,
+                    since,
+                    decided_at: now,
+                    overdue_since: since,
+                });
             }
             state.refresh_activity(id, &context.rules);
         }
@@ -83,7 +91,7 @@ pub fn error_policy(context: &Context, id: &WorkloadId, error: &ReconcileError) 
 fn report_of(workload: &Workload, error: &ReconcileError) -> Report {
     // The cause comes first, since an Event's note is cut at 1 KiB.
     let message = match &error.change {
-        Some(change) => format!("{error}; the restart for {change} is being retried"),
+        Some(change) => format!("{error}; the restart for {} is being retried", change.sources),
         None => error.to_string(),
     };
     let transition = Transition::Warning(WarningReason::WriteFailed.with(message));

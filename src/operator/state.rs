@@ -12,8 +12,8 @@ use crate::{
         Activity, Facts, Fetched, OperatorFacts, ReloadOrder, RolloutRequest, Rules, Scheduler, Transition,
     },
     index::{Index, SeenVia},
-    model::{Scope, Time, WorkloadId},
-    state::Workload,
+    model::{Scope, StopSwitch, Time, WorkloadId},
+    state::{OperatorSettings, Workload},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,8 +33,9 @@ pub struct State {
     pub index: Index,
     pub scheduler: Scheduler,
     pub watches: Watches,
-    /// The name of freshen's own Namespace, while that is paused.
-    pub stop_switch: Option<String>,
+    pub stop_switch: StopSwitch,
+    /// What the records say of this operator. `None` for a default installation.
+    pub settings: Option<Arc<OperatorSettings>>,
     /// The reloads that may go on.
     pub reload_orders: BTreeMap<WorkloadId, Arc<ReloadOrder>>,
     pub has_new_reload_orders: bool,
@@ -51,7 +52,8 @@ impl State {
             index: Index::new(Some(scope)),
             scheduler: Scheduler::new(rules),
             watches: Watches::new(watch_scope),
-            stop_switch: None,
+            stop_switch: StopSwitch::default(),
+            settings: None,
             reload_orders: BTreeMap::new(),
             has_new_reload_orders: false,
             reconcile_states: BTreeMap::new(),
@@ -105,7 +107,8 @@ impl State {
         let leaves_record_out =
             reconcile_state.is_some_and(|own| own.record_drops.leaves_record_out(workload, now));
         let operator = OperatorFacts {
-            stop_switch: self.stop_switch.as_deref(),
+            stop_switch: Some(&self.stop_switch),
+            settings: self.settings.as_ref(),
             scheduler: Some(&self.scheduler),
             write_error: reconcile_state.and_then(|own| own.failures.as_ref()?.lasting_error()),
             keeps_record_in_memory: self.mode == Mode::DryRun || leaves_record_out,

@@ -7,6 +7,8 @@
 mod bake;
 mod canary;
 mod checked;
+mod history;
+mod operator;
 mod progress;
 pub mod record;
 mod reload;
@@ -21,6 +23,8 @@ mod workload;
 pub use bake::{Bake, BakeStart};
 pub use canary::{CanaryKeys, CanaryStage, CanaryState};
 pub use checked::Checked;
+pub use history::{Edit, History, HistoryAction, HistoryEntry, HistoryResult};
+pub use operator::OperatorSettings;
 pub use progress::{Author, Extra, Progress, Task};
 pub use record::Record;
 pub use reload::{KnownRecipe, ReloadRun};

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 pub use super::Stored;
 use super::{
-    Bake, CanaryState, FORMAT, KnownRecipe, RolledBack, Shield, SourceEntries, SourceEntry, Values,
-    unknown::UnknownFields,
+    Bake, CanaryState, FORMAT, History, KnownRecipe, OperatorSettings, RolledBack, Shield, SourceEntries,
+    SourceEntry, Values, unknown::UnknownFields,
 };
 use crate::model::{
     Digest, Pod, PodSet, ResourceVersion, Rollout, Scope, SourceRef, SourceVersions, Status, Time,
@@ -67,6 +67,11 @@ pub struct Record {
     pub rolled_back: Option<Box<RolledBack>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recipe: Option<Box<KnownRecipe>>,
+    #[serde(default, skip_serializing_if = "History::is_empty")]
+    pub history: History,
+    /// This alone is not worth a write, so it may be outdated or missing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operator: Option<Arc<OperatorSettings>>,
     #[serde(skip)]
     pub unknown: UnknownFields,
 }
@@ -197,7 +202,7 @@ impl Restart {
 
     /// Whether someone has deployed another pod spec since.
     pub fn is_superseded_by(&self, workload: &WorkloadObject) -> bool {
-        self.pod_spec.is_some_and(|restarted| restarted != workload.pod_spec)
+        self.pod_spec.is_some_and(|restarted| !workload.has_pod_spec(restarted))
     }
 
     /// Whether every pod was failing before the restart, so that its failure says nothing about the change.
@@ -271,6 +276,7 @@ impl Record {
             shield.revisions.drain(..shield.revisions.len().saturating_sub(1));
             shield.good.clear();
         }
+        record.history = History::default();
         record.unbaked.truncate(MAX_PARKED);
         record.shared.truncate(MAX_PARKED);
         self.unknown.encode_with(&record.with_format())
@@ -292,6 +298,7 @@ impl Record {
         let without_versions = |record: &Record| {
             let mut record = record.clone();
             record.revision = ResourceVersion(0);
+            record.operator = None;
             for (_, entry) in record.sources.iter_mut() {
                 entry.version = ResourceVersion(0);
             }

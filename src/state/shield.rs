@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Author, Stored, Task, Workload, to_json};
+use super::{Stored, Workload};
 use crate::model::{CopyRef, Data, Digest, KeyFilter, Pod, SmallMap, SourceRef, Time, small_map};
 
 /// A record has room for the copies of this many sources, whatever their names.
@@ -84,7 +84,7 @@ pub struct RolledBack {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TemplateState<'a> {
     Present(&'a Revision),
-    /// Someone has undone a restart of freshen's, and so gone back to this revision.
+    /// Someone has undone a restart of freshen's or a stuck deploy, and so gone back to this revision.
     Undone(&'a Revision),
     /// Someone else has made a revision, which takes the current values.
     New,
@@ -97,7 +97,7 @@ impl Shield {
 
     pub fn state_of(&self, workload: &Workload) -> TemplateState<'_> {
         let Some(present) = self.present() else { return TemplateState::New };
-        let manual_run = manual_run(workload);
+        let manual_run = workload.manual_run();
         if manual_run.is_some() && manual_run != present.manual_run {
             return TemplateState::New;
         }
@@ -105,9 +105,14 @@ impl Shield {
             return TemplateState::Present(present);
         }
         // A deploy keeps the checksum. `kubectl replace` drops it, but drops the record as well.
-        let is_undo = workload.checksum != present.checksum && workload.record != Stored::Absent;
+        let undoes_restart = workload.checksum != present.checksum;
+        // The pods from before a deploy that never turned healthy may well be serving still.
+        let leaves_stuck_deploy =
+            |earlier: &Revision| present.confirmed.is_none() && earlier.confirmed.is_some();
+        let is_undo =
+            |earlier| workload.record != Stored::Absent && (undoes_restart || leaves_stuck_deploy(earlier));
         match self.revisions.iter().rfind(|earlier| earlier.has_template_of(workload)) {
-            Some(earlier) if is_undo => TemplateState::Undone(earlier),
+            Some(earlier) if is_undo(earlier) => TemplateState::Undone(earlier),
             Some(_) | None => TemplateState::New,
         }
     }
@@ -182,7 +187,7 @@ impl Revision {
         Revision {
             template: workload.unmarked_template,
             checksum,
-            manual_run: manual_run(workload),
+            manual_run: workload.manual_run(),
             bind_at: None,
             confirmed: None,
             copies,
@@ -200,20 +205,6 @@ impl Revision {
 
     fn has_template_of(&self, workload: &Workload) -> bool {
         self.template == workload.unmarked_template && self.checksum == workload.checksum
-    }
-}
-
-/// `freshen restart` replaces some kinds' pods without a new template. It asks for the current values all
-/// the same.
-fn manual_run(workload: &Workload) -> Option<Digest> {
-    let progress = workload.progress.as_deref().filter(|progress| progress.by == Author::Command)?;
-    match &progress.task {
-        // An abort empties the set, and is no further run.
-        Task::Evict { pods, .. } if pods.is_empty() => None,
-        Task::Evict { pods, .. } => Some(Digest::of([to_json(pods)])),
-        Task::RestartAt { at } => Some(Digest::of([to_json(at)])),
-        Task::Rerun { job } => Some(Digest::of([job])),
-        Task::Await { .. } | Task::Instantiate { .. } => None,
     }
 }
 

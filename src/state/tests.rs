@@ -131,6 +131,7 @@ fn fields_added_since_the_first_release_are_pinned() {
         include_str!("../../tests/golden/record-v1-stages.json"),
         include_str!("../../tests/golden/record-v1-shield.json"),
         include_str!("../../tests/golden/record-v1-reload.json"),
+        include_str!("../../tests/golden/record-v1-history.json"),
     ] {
         let golden: Value = serde_json::from_str(text).unwrap();
         let stored = read(&golden);

@@ -2,8 +2,10 @@
 
 use std::{ops::Deref, sync::Arc};
 
-use super::{Author, Progress, Stored, stored::NotUnderstood};
-use crate::model::{Annotations, Kind, Object, Policy, ResourceVersion, Scope, WorkloadObject, annotation};
+use super::{Author, Progress, Stored, Task, stored::NotUnderstood, to_json};
+use crate::model::{
+    Annotations, Digest, Kind, Object, Policy, ResourceVersion, Scope, WorkloadObject, annotation,
+};
 
 /// It dereferences to the [`WorkloadObject`], so `workload.id` and `workload.rollout` work on both.
 #[derive(Clone, Debug)]
@@ -66,6 +68,19 @@ impl Workload {
     /// The restart of several steps that the operator is carrying out, if there is one.
     pub fn operator_progress(&self) -> Option<&Progress> {
         self.progress.as_deref().filter(|progress| progress.by == Author::Operator)
+    }
+
+    /// Identifies the run of `freshen restart` that is replacing the pods without a new template, if there is one.
+    pub fn manual_run(&self) -> Option<Digest> {
+        let progress = self.progress.as_deref().filter(|progress| progress.by == Author::Command)?;
+        match &progress.task {
+            // An abort empties the set, and is no further run.
+            Task::Evict { pods, .. } if pods.is_empty() => None,
+            Task::Evict { pods, .. } => Some(Digest::of([to_json(pods)])),
+            Task::RestartAt { at } => Some(Digest::of([to_json(at)])),
+            Task::Rerun { job } => Some(Digest::of([job])),
+            Task::Await { .. } | Task::Instantiate { .. } => None,
+        }
     }
 
     /// Joins a Deployment and the Argo Rollout that names it in `workloadRef` into one workload.

@@ -2,8 +2,13 @@
 
 mod neighbours;
 mod operator_events;
+mod operators;
+mod owners;
+mod pods;
+mod queue;
 mod report;
 mod roster;
+mod scan;
 mod selection;
 mod shield;
 mod snapshot;
@@ -11,12 +16,15 @@ mod sources;
 mod waits;
 
 pub use neighbours::shared_sources;
+pub use operators::OperatorView;
+pub use pods::{PodCounts, ShieldedPods, count_pods};
+pub use queue::true_status;
 pub use report::{Condition, MissingInput, WorkloadReport};
 pub use roster::Roster;
 #[cfg(test)]
 pub use roster::tests as roster_tests;
+pub use scan::{Scan, ScannedSource, Written, scan};
 pub use selection::{Selected, Selection, Target};
-pub use shield::{ShieldedPods, count_shielded};
 pub use snapshot::{ClusterSnapshot, SUPPOSED};
 pub use waits::Waits;
 

@@ -1,13 +1,15 @@
 //! What a command can tell about one workload: its own decision, and what the operator has recorded.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, rc::Rc, sync::Arc};
 
+use super::OperatorView;
 use crate::{
     decide::{Change, Decision, Facts, InPlace, Source, approval},
     model::{
-        KeyFilter, Policy, Reason, SourceRef, State, Status, Time, Warning, WarningReason, join_truncated,
+        ActivePause, CopyIds, KeyFilter, Policy, Reason, SourceRef, State, Status, Time, Warning,
+        WarningReason, join_truncated,
     },
-    state::{Record, Workload},
+    state::{HistoryEntry, Record, Workload},
 };
 
 pub struct WorkloadReport {
@@ -26,6 +28,12 @@ pub struct WorkloadReport {
     pub sources: BTreeMap<SourceRef, Condition>,
     /// Copies of a source with the same data have the same fingerprint. It must never be shown.
     pub fingerprints: BTreeMap<SourceRef, u64>,
+    /// The IDs that the shield's copies of the sources' current values have.
+    pub copy_ids: CopyIds,
+    /// The Secrets that the caller may not read. The record says whether they have changed.
+    pub from_record: Vec<SourceRef>,
+    pub pause: Option<ActivePause>,
+    pub operator: Rc<OperatorView>,
     pub warnings: Vec<Warning>,
 }
 
@@ -74,6 +82,7 @@ impl WorkloadReport {
     pub fn new(
         facts: &Facts,
         decision: &Decision,
+        operator: &Rc<OperatorView>,
         last_written: impl Fn(&SourceRef) -> Option<Time>,
     ) -> WorkloadReport {
         let mut sources = BTreeMap::new();
@@ -83,8 +92,10 @@ impl WorkloadReport {
         sources.extend(facts.unreadable.iter().map(|(name, _)| (name.clone(), Condition::Unreadable)));
 
         let mut fingerprints = BTreeMap::new();
+        let mut copy_ids = CopyIds::new();
         for (name, source) in &facts.sources {
             if let Some(data) = &source.latest.data {
+                copy_ids.insert(name.clone(), data.copy_id);
                 fingerprints.insert(name.clone(), data.fingerprint);
             }
         }
@@ -106,8 +117,62 @@ impl WorkloadReport {
             in_place: decision.in_place.clone(),
             sources,
             fingerprints,
+            copy_ids,
+            from_record: Vec::new(),
+            pause: facts.pause.clone(),
+            operator: Rc::clone(operator),
             warnings: decision.warnings.clone(),
         }
+    }
+
+    /// Completes a report that was made as if these Secrets were ignored.
+    pub(super) fn take_from_record(&mut self, secrets: Vec<SourceRef>) {
+        self.sources.extend(secrets.iter().map(|name| (name.clone(), Condition::Unreadable)));
+        self.from_record = secrets;
+        let Some(stored) = self.workload.record.record().cloned() else { return };
+        let has_unread_change = self.has_unread_change();
+        let misses_a_source = stored.hold.as_ref().is_some_and(|hold| hold.reason == Reason::SourceMissing);
+        if !has_unread_change && !(misses_a_source && self.change.is_none() && !self.from_record.is_empty()) {
+            return;
+        }
+        let pending = stored.pending.as_deref();
+        let queued = pending
+            .map(|it| Status::new(Reason::Queued, join_truncated(&it.sources), Some(it.first_edit.at)));
+        self.status = stored.hold.as_deref().cloned().or(queued);
+        self.record = Some(stored);
+    }
+
+    /// Whether the record has a pending change to a Secret that the caller may not read.
+    pub fn has_unread_change(&self) -> bool {
+        let pending = self.workload.record.record().and_then(|record| record.pending.as_ref());
+        pending.is_some_and(|pending| self.from_record.iter().any(|name| pending.sources.contains(name)))
+    }
+
+    /// The last changes and restarts by hand, the earliest first. A change that is pending is among them.
+    pub fn history(&self) -> Vec<HistoryEntry> {
+        let mut entries = self.record.as_ref().map(|record| record.history.entries()).unwrap_or_default();
+        // kubectl gives the time of its restart in whole seconds, so within a second the stored order counts.
+        entries.sort_by_key(|entry| jiff::Timestamp::from(entry.at).as_second());
+        entries
+    }
+
+    pub fn last_change(&self) -> Option<HistoryEntry> {
+        self.record.as_ref()?.history.entries().into_iter().rfind(|entry| !entry.edits.is_empty())
+    }
+
+    /// Those of the `changed` sources that the pods read, and that no operator will restart them for.
+    pub fn untracked_among<'a>(
+        &self,
+        changed: impl IntoIterator<Item = &'a SourceRef>,
+    ) -> Vec<&'a SourceRef> {
+        let workload = &self.workload;
+        let is_left_stale = |name: &&SourceRef| {
+            let is_known = self.status.is_some() && self.sources.contains_key(*name);
+            workload.references.get(name).is_some()
+                && !is_known
+                && workload.rollout.replacement.has_lasting_pods()
+        };
+        changed.into_iter().filter(is_left_stale).collect()
     }
 
     pub fn tracks(&self, source: &SourceRef) -> bool {

@@ -46,6 +46,17 @@ impl Selection {
         self
     }
 
+    /// The sources that the targets name.
+    pub fn sources(&self) -> Vec<&SourceRef> {
+        let mut sources = Vec::new();
+        for target in &self.targets {
+            if let Target::Source(source) = target {
+                sources.push(source);
+            }
+        }
+        sources
+    }
+
     /// Whether a target names this very workload, or the Argo Rollout that it is joined with.
     pub fn names(&self, workload: &Workload) -> bool {
         let mut ids = std::iter::once(&workload.id).chain(&workload.argo_rollout);

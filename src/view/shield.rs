@@ -1,52 +1,13 @@
-//! What the commands show of the shield: how many pods read copies, and how those differ from the sources.
+//! What the commands show of the shield: which copies the pods read, and which they could go back to.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use serde::Serialize;
+use std::collections::BTreeSet;
 
 use super::{Condition, WorkloadReport};
 use crate::{
-    cluster::{Cluster, Collection, Error, allowed},
-    model::{CopyRef, KeyFilter, Object, SourceRef, WorkloadId, annotation},
+    cluster::{Cluster, Error, allowed},
+    model::{CopyRef, KeyFilter, SourceRef},
     state::Shield,
 };
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct ShieldedPods {
-    /// The pods that read copies.
-    pub pods: usize,
-    pub of: usize,
-}
-
-/// Counts the pods of each workload that the shield is on for. A caller who may not list pods gets none.
-pub async fn count_shielded(
-    cluster: &Cluster,
-    reports: &[WorkloadReport],
-) -> Result<BTreeMap<WorkloadId, ShieldedPods>, Error> {
-    let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
-    for report in reports.iter().filter(|report| report.shield().is_some()) {
-        by_namespace.entry(report.workload.id.namespace.as_str()).or_default().push(&report.workload);
-    }
-
-    let mut counts = BTreeMap::new();
-    for (namespace, workloads) in by_namespace {
-        let mut found: BTreeMap<_, _> =
-            workloads.iter().map(|workload| (workload.id.clone(), ShieldedPods::default())).collect();
-        let count = |pod: Object| {
-            if pod.metadata.deletion_timestamp.is_none()
-                && let Some(owner) = workloads.iter().find(|workload| workload.pods.contains(&pod))
-                && let Some(count) = found.get_mut(&owner.id)
-            {
-                count.of += 1;
-                count.pods += usize::from(pod.metadata.annotations.contains_key(annotation::COPIES));
-            }
-        };
-        if allowed(cluster.list_metadata(&Collection::pods().within(namespace), count).await)?.is_some() {
-            counts.extend(found);
-        }
-    }
-    Ok(counts)
-}
 
 impl WorkloadReport {
     pub fn shield(&self) -> Option<&Shield> {

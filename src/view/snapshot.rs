@@ -2,13 +2,15 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    rc::Rc,
     time::Duration,
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{
-    MAX_CONCURRENT_REQUESTS, MAX_SINGLE_GETS, WorkloadReport, operator_events, sources::SourceReader,
+    MAX_CONCURRENT_REQUESTS, MAX_SINGLE_GETS, OperatorView, WorkloadReport, operator_events,
+    operators::MAX_OPERATORS, sources::SourceReader,
 };
 use crate::{
     cluster::{Cluster, Collection, Error, allowed},
@@ -18,7 +20,7 @@ use crate::{
         Kind, Metadata, Object, Pod, ResourceVersion, SourceBody, SourceId, SourceKind, SourceRef, Time,
         WorkloadId,
     },
-    state::{Record, Workload},
+    state::{OperatorSettings, Record, Workload},
 };
 
 const DECISION_DELAY: Duration = Role::Observer.lead();
@@ -32,6 +34,7 @@ pub struct ClusterSnapshot<'a> {
     read_at: Time,
     sources: SourceReader<'a>,
     shares_etcd: BTreeMap<&'static Kind, bool>,
+    operators: BTreeMap<OperatorSettings, Rc<OperatorView>>,
 }
 
 /// The answer to a [`Need`] that takes a request.
@@ -50,6 +53,7 @@ impl<'a> ClusterSnapshot<'a> {
             read_at: cluster.now(),
             sources: SourceReader::new(cluster),
             shares_etcd: BTreeMap::new(),
+            operators: BTreeMap::new(),
         }
     }
 
@@ -59,6 +63,13 @@ impl<'a> ClusterSnapshot<'a> {
         self.read_at = self.cluster.now();
         self.ids = workloads.iter().map(|workload| workload.id.clone()).collect();
         let namespaces: BTreeSet<_> = self.ids.iter().map(|id| id.namespace.clone()).collect();
+        self.operators.clear();
+        for settings in
+            workloads.iter().filter_map(operator_of).collect::<BTreeSet<_>>().into_iter().take(MAX_OPERATORS)
+        {
+            let operator = OperatorView::read(self.cluster, settings.clone()).await?;
+            self.operators.insert(settings, Rc::new(operator));
+        }
         let mut referenced = BTreeSet::new();
         for workload in workloads {
             referenced
@@ -113,13 +124,33 @@ impl<'a> ClusterSnapshot<'a> {
         fetched: &Fetched,
     ) -> Option<Result<WorkloadReport, Need>> {
         self.index.track(id, rules, self.read_at);
-        let facts = self.index.facts(id, rules, OperatorFacts::default(), fetched, self.read_at)?;
+        let settings = operator_of(self.index.workload(id)?);
+        let operator =
+            settings.and_then(|settings| self.operators.get(&settings)).cloned().unwrap_or_default();
+        let of_operator =
+            OperatorFacts { stop_switch: Some(&operator.stop_switch), ..OperatorFacts::default() };
+        let mut facts = self.index.facts(id, rules, of_operator, fetched, self.read_at)?;
+
+        // The `view` role has no right to Secrets, and its holders still need to know where a workload stands.
+        let is_in_record = |name: &SourceRef| {
+            let is_recorded =
+                facts.workload.record.record().is_some_and(|record| record.sources.contains_key(name));
+            is_recorded
+                && name.kind == SourceKind::Secret
+                && self.sources.is_forbidden(&name.resolve(&id.namespace))
+        };
+        let secrets: Vec<_> =
+            facts.unreadable.iter().map(|(name, _)| name.clone()).filter(is_in_record).collect();
+        facts.unreadable.retain(|(name, _)| !secrets.contains(name));
+        facts.ignored.extend(secrets.iter().cloned());
+
         let decision = match decide(&facts, self.read_at + DECISION_DELAY) {
             Ok(decision) => decision,
             Err(need) => return Some(Err(need)),
         };
         let last_written = |name: &SourceRef| self.sources.last_written(&name.resolve(&id.namespace));
-        let report = WorkloadReport::new(&facts, &decision, last_written);
+        let mut report = WorkloadReport::new(&facts, &decision, &operator, last_written);
+        report.take_from_record(secrets);
         *self.index.memory_mut(id)? = decision.memory;
         Some(Ok(report))
     }
@@ -199,6 +230,11 @@ impl<'a> ClusterSnapshot<'a> {
         }
         Ok(())
     }
+}
+
+/// `None` if no operator has recorded the workload.
+fn operator_of(workload: &Workload) -> Option<OperatorSettings> {
+    Some(workload.record.record()?.operator.as_deref().cloned().unwrap_or_default())
 }
 
 async fn request(cluster: &Cluster, workload: &Workload, need: Need, now: Time) -> Result<Answer, Error> {

@@ -32,6 +32,10 @@ impl<'a> SourceReader<'a> {
         self.existing.get(id)?.last_written
     }
 
+    pub fn is_forbidden(&self, id: &SourceId) -> bool {
+        matches!(self.answers.get(id), Some(Err(error)) if error.code() == Some(403))
+    }
+
     /// Tells the index which sources exist in `namespaces`, or at least which of the `referenced` ones do.
     pub async fn list(
         &mut self,

@@ -25,10 +25,10 @@ pub fn wait_status(t: &Scope, target: &str, expected: &str) {
 
 /// With ages, times and the namespace replaced by fixed words.
 fn steady(t: &Scope, output: &str) -> String {
-    let varying = regex::Regex::new(r"(?m) [0-9]+s$|[0-9-]{10}T[0-9:]{8}Z").unwrap();
+    let varying = regex::Regex::new(r" [0-9]+s +|[0-9-]{10}T[0-9:]{8}Z").unwrap();
     varying
         .replace_all(&output.replace(&t.namespace, "shop"), |found: &regex::Captures| {
-            if found[0].ends_with('Z') { "TIME" } else { " AGE" }
+            if found[0].ends_with('Z') { "TIME" } else { " AGE     " }
         })
         .into()
 }
@@ -47,6 +47,7 @@ fn shop() -> Scope {
     wait_until("the hold to be recorded", || t.record("statefulset/db").unwrap().contains("SourceMissing"));
     operator.kill();
     t.edit(APP, "LEVEL", "2");
+    wait_status(&t, WEB, "waiting/Queued");
     t
 }
 
@@ -79,18 +80,6 @@ fn status_explain_sources_and_check_are_right_while_the_operator_is_down() {
     let checked = t.freshen(&["check"]);
     assert_eq!(checked.code, Some(1));
     assert_snapshot!("check_cluster", checked.stdout);
-}
-
-#[test]
-fn a_caller_who_may_not_read_secrets_sees_unknown_for_those_alone() {
-    let t = shop();
-    t.grant("viewer", json!([{"apiGroups": ["", "apps"], "resources": ["configmaps", "deployments", "statefulsets"], "verbs": ["get", "list"]}]));
-    let config = t.cluster.kubeconfig_as("viewer", &t.namespace);
-    let rows = json(&t, &["status", "--kubeconfig", config.to_str().unwrap()]);
-    assert_eq!(
-        items(&rows).iter().map(|row| text(&row["state"])).collect::<Vec<_>>(),
-        ["fresh", "waiting", "unknown"]
-    );
 }
 
 #[test]

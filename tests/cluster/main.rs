@@ -24,6 +24,7 @@ mod migration;
 mod missing;
 mod monitoring;
 mod notifications;
+mod on_call;
 mod opt_in;
 mod order_commands;
 mod pod_by_pod;

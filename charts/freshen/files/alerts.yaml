@@ -13,8 +13,9 @@ rules:
     labels: {severity: warning}
     annotations:
       summary: freshen cannot watch {{ $labels.resource }}. Its log says where, and why.
+  # The time during a pause or outside a window does not count.
   - alert: FreshenWorkloadStale
-    expr: max(freshen_oldest_stale_seconds{SELECTOR}) > STALE_SECONDS
+    expr: max(freshen_oldest_overdue_seconds{SELECTOR}) > STALE_SECONDS
     for: 5m
     labels: {severity: warning}
     annotations:

@@ -4,7 +4,7 @@ tests:
   - name: hours of waves and bakes are quiet, and a change that outlasts them is not
     interval: 1m
     input_series:
-      - {series: 'freshen_oldest_stale_seconds{job="freshen", namespace="ops", pod="a"}', values: 0+60x200}
+      - {series: 'freshen_oldest_overdue_seconds{job="freshen", namespace="ops", pod="a"}', values: 0+60x200}
       - {series: 'freshen_workloads_waiting{job="freshen", namespace="ops", pod="a", reason="Wave"}', values: 40x200}
     alert_rule_test:
       - {alertname: FreshenWorkloadStale, eval_time: 180m}

@@ -39,8 +39,8 @@ tests:
   - name: a follower's zeros hide nothing, and a hold that was asked for only counts as stale
     interval: 1m
     input_series:
-      - {series: 'freshen_oldest_stale_seconds{job="freshen", namespace="ops", pod="a"}', values: 0+60x70}
-      - {series: 'freshen_oldest_stale_seconds{job="freshen", namespace="ops", pod="b"}', values: 0x70}
+      - {series: 'freshen_oldest_overdue_seconds{job="freshen", namespace="ops", pod="a"}', values: 0+60x70}
+      - {series: 'freshen_oldest_overdue_seconds{job="freshen", namespace="ops", pod="b"}', values: 0x70}
       - {series: 'freshen_workloads_stopped{job="freshen", namespace="ops", pod="a", reason="SourceMissing"}', values: 2x70}
       - {series: 'freshen_workloads_stopped{job="freshen", namespace="ops", pod="b", reason="SourceMissing"}', values: 0x70}
       - {series: 'freshen_workloads_stopped{job="freshen", namespace="ops", pod="a", reason="Window"}', values: 1x70}

@@ -2,9 +2,12 @@
 
 use super::{DEPLOY_GRACE, applies_to, binding, read_copies, rollback, shielded_sources};
 use crate::{
-    decide::{Facts, Need, Role, StartedBy, decision::Notes},
-    model::{CopyRef, Time},
-    state::{Copies, GoodValues, Record, Revision, Shield, SourceEntry, TemplateState, record::OldPodsCause},
+    decide::{Facts, Need, Role, Source, StartedBy, decision::Notes},
+    model::{CopyRef, SourceRef, Time},
+    state::{
+        CopiedValues, Copies, GoodValues, Record, Revision, Shield, SourceEntry, TemplateState, Values,
+        record::OldPodsCause,
+    },
 };
 
 /// Brings the record's revisions in line with the template. After an undo, it turns the record back too.
@@ -63,6 +66,8 @@ fn baseline(facts: &Facts, record: &Record, notes: &mut Notes, now: Time) -> Res
         let mut usable = source.history.iter().filter(|past| !source.blocks(past));
         if let Some(recorded) = usable.rfind(|past| !entry.values.differ_from(past.data.as_ref())) {
             wanted.0.insert(name.clone(), source.copied_values(recorded));
+        } else if let Some(copied) = copy_of_pods(facts, name, source, entry)? {
+            wanted.0.insert(name.clone(), copied);
         }
     }
     let copies = binding::available(facts, wanted, notes, now)?;
@@ -75,6 +80,24 @@ fn baseline(facts: &Facts, record: &Record, notes: &mut Notes, now: Time) -> Res
     }
     shield.push(Revision::new(facts.workload, facts.workload.checksum.clone(), copies));
     Ok(shield)
+}
+
+/// The shield was on before, and a change has been held since. The pods may still read a copy of the recorded values.
+fn copy_of_pods(
+    facts: &Facts,
+    name: &SourceRef,
+    source: &Source,
+    entry: &SourceEntry,
+) -> Result<Option<CopiedValues>, Need> {
+    let Some(id) = facts.pods()?.iter().find_map(|pod| pod.copies.get(name)).copied() else {
+        return Ok(None);
+    };
+    match read_copies(facts, &[CopyRef::new(name, id)])?.pop().flatten() {
+        Some(data) if !entry.values.differ_from(Some(data)) => {
+            Ok(Some(CopiedValues { id, sum: Values::of(Some(data), &source.filter).sum() }))
+        }
+        Some(_) | None => Ok(None),
+    }
 }
 
 /// A restart by eviction has no earlier template to go back to. When someone aborts one, the record is
@@ -117,7 +140,9 @@ fn go_back_to(
         }
     }
 
-    if !differing.is_empty() {
+    // Undoing a deploy is no objection to the values that came with it, which now have to pass the gates.
+    let was_restart = shield.present().is_some_and(|present| present.template == earlier.template);
+    if was_restart && !differing.is_empty() {
         let failed = record.restart.as_ref().is_some_and(|restart| restart.rejected);
         rollback::reject(record, &left, &differing, "someone undid its restart".into(), failed);
         shield.forget_good(&left);

@@ -118,7 +118,7 @@ pub fn consider(
             return Ok(());
         }
     };
-    if facts.pause().is_some() {
+    if facts.pause.is_some() {
         return Ok(());
     }
 
@@ -398,7 +398,12 @@ fn refusal(
         if !going_back.iter().any(was_restarted_for) {
             return Some(Refusal::NothingToReturnTo);
         }
-        if good.pod_spec != workload.pod_spec {
+        // Values that the pods had just before the restart are safe even if a deploy has not finished on them.
+        let were_running = |name: &&SourceRef| {
+            let before = record.restart.as_ref().and_then(|restart| restart.from.get(*name));
+            before.map(|entry| entry.values.sum()) == good.copies.0.get(*name).map(|copied| copied.sum)
+        };
+        if good.pod_spec != workload.pod_spec && !going_back.iter().all(were_running) {
             return refuse("its present pod spec has never been healthy on the earlier values");
         }
     }

@@ -111,7 +111,7 @@ impl<'a> Drain<'a> {
             for object in objects {
                 let pod = Pod::reduce(&object);
                 match filters::apply(&self.options, &object, &pod, self.cluster.now()) {
-                    Some(action) => node_pods.push(NodePod { namespace: namespace.clone(), pod, action }),
+                    Some(action) => node_pods.push(NodePod::new(&object, pod, action)),
                     None => ordinary.push((object, pod)),
                 }
             }
@@ -125,7 +125,7 @@ impl<'a> Drain<'a> {
                     Err(error) => Err(error.clone()),
                 };
                 let action = planned.unwrap_or_else(|error| self.plan_without_facts(&pod, &error));
-                node_pods.push(NodePod { namespace: namespace.clone(), pod, action });
+                node_pods.push(NodePod::new(&object, pod, action));
             }
         }
         node_pods.sort_by(|a, b| (&a.namespace, &a.pod.name).cmp(&(&b.namespace, &b.pod.name)));
@@ -134,7 +134,7 @@ impl<'a> Drain<'a> {
 
     /// Takes a pod's action. If the API server refuses it for now, this returns why.
     pub async fn act(&mut self, node_pod: &NodePod) -> Result<Option<String>, Error> {
-        let NodePod { namespace, pod, action } = node_pod;
+        let NodePod { namespace, pod, action, .. } = node_pod;
         let history = self.history.entry(pod.uid.clone()).or_default();
         history.kept = None;
         match action {

@@ -1,11 +1,31 @@
 //! A pod on the node, and what the drain does with it next.
 
-use crate::{model::Pod, state::Workload};
+use crate::{
+    model::{Object, Pod},
+    state::Workload,
+};
 
 pub struct NodePod {
     pub namespace: String,
     pub pod: Pod,
+    /// Its workload or controller, as in `deployment/web`, or else the pod itself.
+    pub owner: String,
     pub action: DrainAction,
+}
+
+impl NodePod {
+    pub(super) fn new(object: &Object, pod: Pod, action: DrainAction) -> NodePod {
+        let metadata = &object.metadata;
+        let deployment_suffix = metadata.labels.get("pod-template-hash").map(|hash| format!("-{hash}"));
+        let owner = match metadata.controller() {
+            None => format!("pod/{}", pod.name),
+            Some(owner) => match deployment_suffix.and_then(|suffix| owner.name.strip_suffix(&suffix)) {
+                Some(deployment) => format!("deployment/{deployment}"),
+                None => format!("{}/{}", owner.kind.to_ascii_lowercase(), owner.name),
+            },
+        };
+        NodePod { namespace: metadata.namespace.clone(), pod, owner, action }
+    }
 }
 
 /// Each text is the reason that the user is shown.

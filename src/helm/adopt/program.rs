@@ -96,9 +96,11 @@ impl Helm {
     fn run(&self, arguments: &[&str], input: &str) -> Result<String, String> {
         let mut command = Command::new(&self.program);
         command.args(arguments).env_remove("HELM_KUBECONTEXT").env_remove("HELM_DEBUG");
-        let Connection { kubeconfig, context, namespace } = &self.connection;
+        let Connection { kubeconfig, context, namespace, as_user, as_groups } = &self.connection;
         command.args(namespace.iter().map(|name| format!("--namespace={name}")));
         command.args(context.iter().map(|name| format!("--kube-context={name}")));
+        command.args(as_user.iter().map(|name| format!("--kube-as-user={name}")));
+        command.args(as_groups.iter().map(|name| format!("--kube-as-group={name}")));
         command.args(kubeconfig.iter().flat_map(|path| ["--kubeconfig".as_ref(), path.as_os_str()]));
         let cannot_run =
             |error| format!("cannot run {}: {error}; install Helm, or give --helm", self.program.display());

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Annotations, Kind, Object, Origin, Place, Policy, Problem, RestartMethod, SourceKind, SourceSettings,
-    Strategy, Time, WorkloadObject, pattern::MAX_NAME_BYTES,
+    Annotations, Kind, Metadata, Object, Origin, Place, Policy, Problem, RestartMethod, SourceKind,
+    SourceSettings, StopSwitch, Strategy, Time, WorkloadObject, pattern::MAX_NAME_BYTES,
 };
 
 /// Another tool, whose annotations freshen reads as well as its own.
@@ -214,4 +214,9 @@ pub fn leftovers(kind: &Kind, object: &Object) -> Box<[Leftover]> {
 /// Whether Wave gave the pod a scheduler that does not exist, so that it will stay Pending.
 pub fn is_stranded(pod_spec: &Value) -> bool {
     pod_spec["schedulerName"] == wave::NO_SCHEDULER && pod_spec["nodeName"].is_null()
+}
+
+/// What the annotations of freshen's own Namespace say.
+pub fn stop_switch(namespace: &Metadata) -> StopSwitch {
+    StopSwitch { namespace: namespace.name.clone(), pauses: of_namespace(&namespace.annotations).pauses }
 }

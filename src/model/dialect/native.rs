@@ -2,8 +2,9 @@
 
 use super::{Key, MAX_ENTRIES, is_name_of, is_object_name, split_list};
 use crate::model::{
-    Annotations, CanaryPreference, Order, Origin, Pattern, Place, Policy, Problem, SourceKind,
+    Annotations, CanaryPreference, Order, Origin, Pattern, Pause, Place, Policy, Problem, SourceKind,
     SourceSettings, Strategy, WindowSetting, WorkloadName, annotation, copy, parse_duration, recipe,
+    truncate,
 };
 
 pub const PREFIX: &str = "freshen.dev/";
@@ -14,6 +15,7 @@ const SETTLE: &str = "freshen.dev/settle";
 const STRATEGY: &str = "freshen.dev/strategy";
 const WINDOW: &str = "freshen.dev/window";
 const PAUSED: &str = "freshen.dev/paused";
+const PAUSED_REASON: &str = "freshen.dev/paused-reason";
 const SURGE_ON_DRAIN: &str = "freshen.dev/surge-on-drain";
 const CANARY: &str = "freshen.dev/canary";
 const AFTER: &str = "freshen.dev/after";
@@ -60,6 +62,7 @@ pub(super) const KEYS: &[Key] = &[
     key(copy::COPY_SALT, &[]),
     key(copy::LABEL, &[]),
     key(RELOAD, OWN),
+    key(PAUSED_REASON, INHERITED),
     key(annotation::REFRESH, &[]),
     key(annotation::RELOADED, &[]),
 ];
@@ -205,9 +208,7 @@ pub fn policy(places: &[(Place, &Annotations)]) -> Policy {
     policy.strategy =
         reader.value(STRATEGY, parse_strategy).or_if_unreadable(Strategy::Notify).unwrap_or_default();
     policy.strategy_is_own = reader.is_own(STRATEGY);
-    if reader.value(PAUSED, parse_bool).or_if_unreadable(true) == Some(true) {
-        policy.paused = reader.place(PAUSED);
-    }
+    policy.pauses = pauses(&mut reader);
     policy.window = match reader.value(WINDOW, str::parse) {
         Setting::Unset => WindowSetting::Unset,
         Setting::Unreadable => WindowSetting::Unreadable,
@@ -222,6 +223,32 @@ pub fn policy(places: &[(Place, &Annotations)]) -> Policy {
 
     policy.problems = reader.problems;
     policy
+}
+
+/// A pause with an end must not let a workload out of its Namespace's pause once it is over, as "false" does.
+fn pauses(reader: &mut Reader) -> Vec<Pause> {
+    const MAX_REASON_BYTES: usize = 200;
+    let mut pauses = Vec::new();
+    for place in reader.places {
+        let one_place = Reader::new(std::slice::from_ref(place));
+        let Some((place, text)) = one_place.find(PAUSED) else { continue };
+        let until = Pause::parse_end(text);
+        match parse_bool(text) {
+            Ok(false) => break,
+            Err(_) if until.is_none() => {
+                let fix = "write \"true\", \"false\", a date, or a time such as 2027-01-04T09:00:00Z";
+                reader.problems.push(Problem::new(PAUSED, place, text, fix));
+            }
+            Ok(true) | Err(_) => {}
+        }
+        let reason =
+            one_place.find(PAUSED_REASON).map(|(_, reason)| truncate(reason, MAX_REASON_BYTES).to_owned());
+        pauses.push(Pause { place, until, reason });
+        if until.is_none() {
+            break;
+        }
+    }
+    pauses
 }
 
 fn order(reader: &mut Reader) -> Order {

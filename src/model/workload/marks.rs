@@ -58,6 +58,15 @@ pub fn read_checksum(annotations: &Annotations, labels: &BTreeMap<String, String
     annotations.get(annotation::CHECKSUM).or(labels.get(annotation::CHECKSUM)).cloned()
 }
 
+/// Reads the time of the last restart by hand.
+pub fn read_restarted_at(template: &Value) -> Option<Time> {
+    let metadata = &template["metadata"];
+    let from_label =
+        || Timestamp::from_millisecond(metadata["labels"][RESTARTED_AT].as_str()?.parse().ok()?).ok();
+    let from_annotation = metadata["annotations"][RESTARTED_AT].as_str().and_then(|text| text.parse().ok());
+    from_annotation.or_else(from_label).map(Time::from)
+}
+
 /// Reads the last surge of a template or a pod.
 pub fn read_moved_from(annotations: &Annotations, labels: &BTreeMap<String, String>) -> Option<MovedFrom> {
     if let Some(text) = annotations.get(annotation::MOVED_FROM) {

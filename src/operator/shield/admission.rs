@@ -4,17 +4,21 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
+use futures::{
+    StreamExt, TryStreamExt,
+    future::join_all,
+    stream::{self, FuturesUnordered},
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{
     sync::{mpsc::Receiver, oneshot},
-    time::{sleep, timeout},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 
 use super::copies;
 use crate::{
-    cluster::{Collection, Error},
+    cluster::{Collection, Error, allowed},
     decide::{CopyState, CopyStates, DEPLOY_GRACE, PodValues, is_known_revision, is_shielded, values_for},
     model::{CopyIds, CopyRef, KeyFilter, Object, Pod, Policy, SourceRef, WorkloadId, copy, kinds, text},
     operator::Context,
@@ -23,6 +27,13 @@ use crate::{
 
 /// The chart gives the webhook three seconds.
 const TIME_LIMIT: Duration = Duration::from_millis(2500);
+const TIME_FOR_COPIES: Duration = Duration::from_millis(2400);
+/// Each source can take a megabyte while it is being copied.
+const MAX_CONCURRENT_COPIES: usize = 4;
+/// A controller can ask for its first pod before the watch has shown the workload.
+const MAX_WATCH_LAG: Duration = Duration::from_millis(500);
+/// Creation times are in whole seconds.
+const NEW_CONTROLLER_AGE: Duration = Duration::from_secs(3);
 
 /// An AdmissionReview, and where the one that answers it goes.
 pub struct Review {
@@ -36,6 +47,8 @@ struct NewPod<'a> {
     object: Object,
     pod: Pod,
     is_dry_run: bool,
+    /// No further copy is made after this.
+    deadline: Instant,
 }
 
 pub async fn answer_all(context: &Context, mut incoming: Receiver<Review>) {
@@ -87,6 +100,7 @@ async fn copies_for_request(context: &Context, request: &Value) -> Result<CopyId
         pod: Pod::reduce(&object),
         object,
         is_dry_run: request["dryRun"] == true,
+        deadline: Instant::now() + TIME_FOR_COPIES,
     };
     let Some(workload) = owner(context, &new).await? else { return Ok(CopyIds::new()) };
     let Some(policy) = shielded_policy(context, &workload) else { return Ok(CopyIds::new()) };
@@ -122,8 +136,8 @@ async fn owner(context: &Context, new: &NewPod<'_>) -> Result<Option<Workload>, 
     let known = context.state().index.owner_of(new.namespace, &new.object).cloned();
     let known = match known {
         Some(known) => known,
-        None => match cron_job_of(context, new).await? {
-            Some(cron_job) => cron_job,
+        None => match unlisted_owner(context, new).await? {
+            Some(owner) => owner,
             None => return Ok(None),
         },
     };
@@ -140,6 +154,37 @@ async fn owner(context: &Context, new: &NewPod<'_>) -> Result<Option<Workload>, 
     let mut joined = latest;
     joined.object.annotations = known.object.annotations;
     Ok(Some(joined))
+}
+
+/// The workload of a pod that the index knows no owner of. Most such pods have none that freshen watches, and
+/// only one whose controller has just been created is made to wait.
+async fn unlisted_owner(context: &Context, new: &NewPod<'_>) -> Result<Option<Workload>, Error> {
+    let Some(controller) = new.object.metadata.controller() else { return Ok(None) };
+    let built_in = [&kinds::REPLICA_SET, &kinds::STATEFUL_SET, &kinds::DAEMON_SET];
+    let Some(kind) = built_in
+        .into_iter()
+        .find(|kind| kind.kind == controller.kind && kind.api_version() == controller.api_version)
+    else {
+        return cron_job_of(context, new).await;
+    };
+    let mut created = None;
+    let named = Collection::workloads(kind).within(new.namespace).named(&controller.name);
+    allowed(
+        context
+            .cluster
+            .list_metadata(&named, |found: Object| created = found.metadata.creation_timestamp)
+            .await,
+    )?;
+
+    let is_new = created.is_some_and(|created| context.cluster.now().since(created) <= NEW_CONTROLLER_AGE);
+    let give_up_at = Instant::now() + if is_new { MAX_WATCH_LAG } else { Duration::ZERO };
+    loop {
+        let known = context.state().index.owner_of(new.namespace, &new.object).cloned();
+        if known.is_some() || Instant::now() >= give_up_at {
+            return Ok(known);
+        }
+        sleep(MAX_WATCH_LAG / 20).await;
+    }
 }
 
 /// A CronJob's pods belong to its Jobs, which are not in the index.
@@ -203,24 +248,32 @@ async fn current_copies(
     new: &NewPod<'_>,
     sources: &BTreeMap<SourceRef, KeyFilter>,
 ) -> Result<CopyIds, Error> {
-    let mut wanted = Vec::new();
-    // They are read one at a time, since each can take a megabyte.
-    for name in sources.keys().take(MAX_SHIELDED_SOURCES) {
-        let (_, body) = context.cluster.source(&name.resolve(new.namespace), None).await?;
-        let data = body.as_ref().and_then(|body| body.reduce(name.kind, &[]).ok());
-        // A pod that is waiting for a source or a key has to start as soon as that is there.
-        if new.pod.references.get(name).is_some_and(|reference| reference.is_blocked_by(data.as_ref())) {
-            continue;
-        }
-        let body = body.unwrap_or_default();
-        let copy = CopyRef::new(name, body.copy_id());
-        if is_in_state(context, new, &copy, CopyState::Unchecked) {
-            let to_copy = if new.is_dry_run { None } else { Some(&body) };
-            copies::check_once(context, new.namespace, &copy, to_copy).await;
-        }
-        wanted.push(copy);
+    let copies =
+        stream::iter(sources.keys().take(MAX_SHIELDED_SOURCES)).map(|name| current_copy(context, new, name));
+    // If time runs out, the pod is shielded from the sources that were copied by then.
+    let copies = copies.buffer_unordered(MAX_CONCURRENT_COPIES).take_until(sleep_until(new.deadline));
+    let copies: Vec<_> = copies.try_collect().await?;
+    Ok(only_ready(context, new, copies.into_iter().flatten().collect()))
+}
+
+async fn current_copy(
+    context: &Context,
+    new: &NewPod<'_>,
+    name: &SourceRef,
+) -> Result<Option<CopyRef>, Error> {
+    let (_, body) = context.cluster.source(&name.resolve(new.namespace), None).await?;
+    let data = body.as_ref().and_then(|body| body.reduce(name.kind, &[]).ok());
+    // A pod that is waiting for a source or a key has to start as soon as that is there.
+    if new.pod.references.get(name).is_some_and(|reference| reference.is_blocked_by(data.as_ref())) {
+        return Ok(None);
     }
-    Ok(only_ready(context, new, wanted))
+    let body = body.unwrap_or_default();
+    let copy = CopyRef::new(name, body.copy_id());
+    if is_in_state(context, new, &copy, CopyState::Unchecked) {
+        let to_copy = if new.is_dry_run { None } else { Some(&body) };
+        copies::check_once(context, new.namespace, &copy, to_copy).await;
+    }
+    Ok(Some(copy))
 }
 
 fn is_in_state(context: &Context, new: &NewPod, copy: &CopyRef, state: CopyState) -> bool {

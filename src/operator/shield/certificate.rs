@@ -100,22 +100,39 @@ async fn issue_and_publish(
 ) -> Result<Identity, String> {
     let group = "admissionregistration.k8s.io";
     let all = Collection::new(group, "v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
-    let mut configuration: Value = cluster.get(&all, name).await.map_err(|error| error.to_string())?;
+    const MAX_CONFLICTS: u32 = 5;
+    let mut conflicts = 0;
+    loop {
+        let mut configuration: Value = cluster.get(&all, name).await.map_err(|error| error.to_string())?;
+        let identity = current_identity(cluster, &configuration, issued)?;
+        if !add_to_bundles(&mut configuration, &identity.chain) {
+            return Ok(identity);
+        }
+        match cluster.replace(&all, name, &configuration).await {
+            Ok(_) => {
+                // The API servers learn of the new bundle from a watch.
+                sleep(FIRST_RETRY_INTERVAL).await;
+                return Ok(identity);
+            }
+            // The replicas of a new installation all add their certificates at once.
+            Err(error) if error.code() == Some(409) && conflicts < MAX_CONFLICTS => conflicts += 1,
+            Err(error) => return Err(error.to_string()),
+        }
+    }
+}
 
+fn current_identity(
+    cluster: &Cluster,
+    configuration: &Value,
+    issued: &mut Option<Issued>,
+) -> Result<Identity, String> {
     let now = cluster.now();
-    let hosts = hosts_of(&configuration);
+    let hosts = hosts_of(configuration);
     let current = match issued.take() {
         Some(current) if current.is_current(&hosts, now) => current,
         Some(_) | None => Issued::new(hosts, now).map_err(|error| format!("cannot issue one: {error}"))?,
     };
-    let identity = issued.insert(current).identity.clone();
-
-    if add_to_bundles(&mut configuration, &identity.chain) {
-        cluster.replace(&all, name, &configuration).await.map_err(|error| error.to_string())?;
-        // The API servers learn of the new bundle from a watch.
-        sleep(FIRST_RETRY_INTERVAL).await;
-    }
-    Ok(identity)
+    Ok(issued.insert(current).identity.clone())
 }
 
 /// The names by which the API server calls the configuration's webhooks.

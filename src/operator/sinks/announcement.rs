@@ -23,8 +23,9 @@ pub struct Announcement {
     /// A note may quote what a tenant wrote, so its control characters are escaped.
     pub note: String,
     pub is_warning: bool,
-    /// Identifies the change that this is about, and is never shown.
+    /// The change that this is about, and the field managers that wrote it.
     pub change: Option<String>,
+    pub writers: Option<String>,
     pub time: Time,
 }
 
@@ -36,7 +37,8 @@ impl Announcement {
             reason: report.transition.reason(),
             note: escape_controls(&report.transition.note()).into_owned(),
             is_warning: report.transition.is_warning(),
-            change: report.change.clone(),
+            change: report.change.as_ref().map(|change| escape_controls(&change.sources).into_owned()),
+            writers: report.change.as_ref().map(|change| escape_controls(&change.writers).into_owned()),
             time,
         }
     }
@@ -44,10 +46,11 @@ impl Announcement {
     pub fn log(&self) {
         let Announcement { workload, reason, note, .. } = self;
         let namespace = &workload.namespace;
+        let (change, writers) = (self.change.as_deref(), self.writers.as_deref());
         if self.is_warning {
-            tracing::warn!(%namespace, %workload, %reason, "{note}");
+            tracing::warn!(%namespace, %workload, %reason, change, writers, "{note}");
         } else {
-            tracing::info!(%namespace, %workload, %reason, "{note}");
+            tracing::info!(%namespace, %workload, %reason, change, writers, "{note}");
         }
     }
 

@@ -67,6 +67,8 @@ impl Metrics {
             // The gauges show holds and failures.
             Transition::WouldRestart { .. }
             | Transition::ReloadBegun(_)
+            | Transition::Landed(_)
+            | Transition::RestartedByHand
             | Transition::Stopped(_)
             | Transition::PodDeleted(_)
             | Transition::Surged(_)
@@ -105,6 +107,7 @@ impl Metrics {
         // Without any series, the dashboard would show no data where nothing is waiting.
         waiting.get_or_create(&[("reason", Reason::Queued.to_string())]).set(0);
         let mut stale_since = now;
+        let mut overdue_since = now;
         for status in operator.index.memories().filter_map(|memory| memory.last_status) {
             let state = status.reason.state();
             workloads.get_or_create(&[("state", state.to_string())]).inc();
@@ -114,7 +117,10 @@ impl Metrics {
                 stopped.get_or_create(&[("reason", status.reason.to_string())]).inc();
             }
             stale_since = stale_since.min(status.since.unwrap_or(now));
+            overdue_since = overdue_since.min(status.overdue_since.unwrap_or(now));
         }
+        let overdue: Gauge = Gauge::default();
+        overdue.set(now.since(overdue_since).as_secs().cast_signed());
         let oldest: Gauge = Gauge::default();
         oldest.set(now.since(stale_since).as_secs().cast_signed());
         let leader: Gauge = Gauge::default();
@@ -146,6 +152,11 @@ impl Metrics {
             "oldest_stale_seconds",
             "How long the oldest workload that is not fresh has been so",
             oldest,
+        );
+        registry.register(
+            "oldest_overdue_seconds",
+            "The same, leaving out pauses and closed windows",
+            overdue,
         );
         registry.register("api_errors", "Failed requests to the API server", self.api_errors.clone());
         registry.register("watch_healthy", "Whether every watch of a resource is working", healthy);

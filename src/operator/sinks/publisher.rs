@@ -27,7 +27,10 @@ enum Audience {
 
 fn audience(transition: &Transition) -> Audience {
     match transition {
-        Transition::WouldRestart { .. } | Transition::RestartSucceeded { .. } => Audience::Log,
+        Transition::WouldRestart { .. }
+        | Transition::RestartSucceeded { .. }
+        | Transition::Landed(_)
+        | Transition::RestartedByHand => Audience::Log,
         Transition::PodDeleted(_) | Transition::TakenOver(_) | Transition::ReloadBegun(_) => Audience::Events,
         Transition::Restarted { .. }
         | Transition::RollbackBegun(_)
@@ -40,6 +43,7 @@ fn audience(transition: &Transition) -> Audience {
             WarningReason::WriteFailed
             | WarningReason::CannotRollBack
             | WarningReason::CannotSurge
+            | WarningReason::LosingPods
             | WarningReason::CertificateExpiring => Audience::Webhook,
             // A mistake in an annotation is for its author, who looks at the workload.
             _ => Audience::Events,

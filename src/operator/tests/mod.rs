@@ -10,6 +10,7 @@ mod failing_requests;
 mod fake;
 mod gates;
 mod halts;
+mod history;
 mod log;
 mod model;
 mod obstacles;

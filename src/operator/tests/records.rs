@@ -102,7 +102,7 @@ fn fields_of_a_later_release_survive_every_write() {
     let mut rig = running_web();
     rig.kill_operator();
     rig.update_record("web", |record| {
-        record["history"] = json!([{"wave": 2}]);
+        record["forecast"] = json!([{"wave": 2}]);
         record["sources"][APP]["copy"] = "app-1".into();
     });
     rig.start_operator();
@@ -113,7 +113,7 @@ fn fields_of_a_later_release_survive_every_write() {
     assert_eq!(rig.stored("web", RECORD)["sources"][APP]["copy"], "app-1");
     rig.annotate("web", "paused", "false");
     assert_ends(&mut rig, 1, "2");
-    assert_eq!(rig.stored("web", RECORD)["history"], json!([{"wave": 2}]));
+    assert_eq!(rig.stored("web", RECORD)["forecast"], json!([{"wave": 2}]));
 }
 
 #[test]

@@ -277,3 +277,29 @@ fn it_never_returns_to_an_expired_certificate() {
     assert_eq!(rig.restarts("web"), 1);
     assert!(rig.notes("CannotRollBack")[0].contains("expired at 2026-01-06"), "{:?}", rig.warnings());
 }
+
+#[test]
+fn a_restart_is_taken_back_to_the_values_that_an_unfinished_deploy_was_running() {
+    let mut rig = shielded_web();
+    rig.kill_operator();
+    // So it is for an Argo Rollout whose new image waits at a step, or was aborted.
+    rig.update_record("web", |record| record["shield"]["good"][0]["podSpec"] = "0000000000000001".into());
+    rig.start_operator();
+    rig.edit(APP, "LEVEL", "crash");
+    rig.pass(120);
+    assert_eq!(rig.hold("web"), "RolledBack");
+}
+
+#[test]
+fn going_back_from_a_stuck_deploy_gives_the_old_pods_successors_their_own_values() {
+    let mut rig = shielded_web();
+    rig.annotate("web", "paused", "true");
+    rig.edit(APP, "LEVEL", "crash");
+    rig.set_image("web", "2");
+    rig.pass(30);
+    rig.set_image("web", "1");
+    rig.pass(10);
+    rig.lose_pod("web");
+    rig.pass(10);
+    assert_eq!((rig.serving("web", "LEVEL"), rig.hold("web").as_str()), (vec!["1"; 2], "Paused"));
+}

@@ -370,3 +370,40 @@ fn a_scale_up_is_answered_without_a_request() {
     rig.pass(5);
     assert_eq!((rig.shielded_pods("web"), rig.server.log.len()), (5, requests));
 }
+
+#[test]
+fn the_first_pod_of_a_workload_that_the_watch_has_yet_to_show_is_shielded() {
+    let mut rig = shielded();
+    rig.server.set_lag(Resource::Deployment, Lag::By(std::time::Duration::from_millis(600)));
+    rig.create("web", 1, &[APP]);
+    rig.pass(10);
+    assert_eq!(rig.shielded_pods("web"), 1);
+}
+
+#[test]
+fn a_pod_with_many_sources_is_shielded_though_each_request_is_slow() {
+    let mut rig = shielded();
+    let sources: Vec<_> = (0..16).map(|number| format!("configmap/part-{number}")).collect();
+    for source in &sources {
+        rig.edit(source, "KEY", "1");
+    }
+    rig.server.fail_by(|request| {
+        (request.verb != Verb::Watch).then_some(Fault::Slow(std::time::Duration::from_millis(100)))
+    });
+    rig.create("web", 1, &Vec::from_iter(sources.iter().map(String::as_str)));
+    rig.pass(10);
+    assert_eq!(rig.workloads["web"].pods[0].manifest["spec"].to_string().matches("-freshen-").count(), 16);
+}
+
+#[test]
+fn turning_it_off_and_on_during_a_hold_finds_the_copies_that_the_pods_read() {
+    let mut rig = held_web();
+    for is_on in [false, true] {
+        rig.flags.shield = is_on;
+        rig.start_operator();
+        rig.pass(10);
+    }
+    rig.scale("web", 3);
+    rig.pass(10);
+    assert_eq!(rig.serving("web", "LEVEL"), ["1"; 3]);
+}

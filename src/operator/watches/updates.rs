@@ -7,7 +7,7 @@ use super::{
 use crate::{
     cluster::{Error, WatchUpdate},
     index::{Index, Mount, SeenVia},
-    model::{Kinds, Metadata, Node, SourceId, SourceKind, Time, dialect},
+    model::{Kinds, Metadata, Node, SourceId, SourceKind, StopSwitch, Time, dialect, escape_controls},
     operator::{Context, state::State},
     state::Workload,
 };
@@ -109,10 +109,7 @@ fn fail(context: &Context, state: &mut State, run: &WatchRun, error: Error) {
 fn put(context: &Context, state: &mut State, item: Item, seen_via: SeenVia, now: Time) {
     match item {
         Item::Namespace(metadata) => state.index.put_namespace(metadata),
-        Item::OwnNamespace(metadata) => {
-            let is_paused = dialect::of_namespace(&metadata.annotations).paused.is_some();
-            set_stop_switch(state, is_paused.then_some(metadata.name));
-        }
+        Item::OwnNamespace(metadata) => set_stop_switch(state, dialect::stop_switch(&metadata), now),
         Item::ServedKinds(served) => {
             // The new watches are registered at once, so that no workload is decided on before their lists.
             state.watches.set_served(served);
@@ -135,7 +132,7 @@ fn put(context: &Context, state: &mut State, item: Item, seen_via: SeenVia, now:
 fn remove(state: &mut State, item: Item, now: Time) {
     match item {
         Item::Namespace(metadata) => state.index.remove_namespace(&metadata.name),
-        Item::OwnNamespace(_) => set_stop_switch(state, None),
+        Item::OwnNamespace(_) => set_stop_switch(state, StopSwitch::default(), now),
         Item::ServedKinds(_) => {}
         Item::Node(node) => state.index.put_node(Node { draining: None, ..node }),
         Item::Source(kind, metadata) => {
@@ -152,15 +149,16 @@ fn remove(state: &mut State, item: Item, now: Time) {
     }
 }
 
-fn set_stop_switch(state: &mut State, paused_namespace: Option<String>) {
-    if state.stop_switch == paused_namespace {
+fn set_stop_switch(state: &mut State, stop_switch: StopSwitch, now: Time) {
+    let (before, after) = (state.stop_switch.at(now), stop_switch.at(now));
+    state.stop_switch = stop_switch;
+    if before == after {
         return;
     }
-    match &paused_namespace {
-        Some(name) => tracing::warn!("all restarts are paused by the Namespace {name}"),
+    match after {
+        Some(pause) => tracing::warn!("{}", escape_controls(&pause.message)),
         None => tracing::warn!("all restarts are resumed"),
     }
-    state.stop_switch = paused_namespace;
     state.index.mark_all_dirty();
 }
 

@@ -50,7 +50,8 @@ impl Containment {
         {
             self.workloads.get_mut(name).unwrap().is_open_until = Duration::MAX;
         }
-        self.has_seen_a_failure |= matches!(step, Step::Undo(_) | Step::Replace(_));
+        self.has_seen_a_failure |=
+            matches!(step, Step::Undo(_) | Step::Replace(_) | Step::RestartContainers(_));
         self.has_seen_a_failure |= world.workloads.values().flat_map(|it| &it.pods).any(has_crashed);
 
         for exposure in self.workloads.values_mut() {
@@ -109,7 +110,7 @@ impl Containment {
 }
 
 fn has_crashed(pod: &Pod) -> bool {
-    is_crashing(pod) || pod.exited_at.is_some()
+    is_crashing(pod) || pod.exited_at.is_some() || pod.missing_source.is_some()
 }
 
 pub fn is_rollback(workload: &Value) -> bool {

@@ -44,6 +44,8 @@ struct History {
     undone_on: Vec<[Option<String>; 3]>,
     /// A restart of freshen's crashed or was taken back, so that it may be a canary that failed.
     has_failed: bool,
+    /// Under the shield, the sources' values at each rollback or undo. Each stays rejected until it changes.
+    rejected_on: Vec<[Option<String>; 3]>,
 }
 
 impl Oracle {
@@ -70,14 +72,41 @@ impl Oracle {
             Step::Undo(name) => {
                 let undone = world.undone(name).unwrap();
                 if restart_marks(&undone) != restart_marks(world.object(name)) {
+                    self.reject(name, world);
                     self.restart_taken_back(name, world);
                 }
             }
             Step::Replace(name) if restart_marks(world.object(name)) != [&Value::Null; 2] => {
                 self.restart_taken_back(name, world);
             }
+            // A deploy gives the pods the rejected values, and an operator that was down cannot tell.
+            Step::Deploy(name) | Step::DeployCrashing(name) => {
+                let history = self.workloads.get_mut(name).unwrap();
+                history.reasons_to_restart +=
+                    usize::from(self.has_had_doubt && !history.rejected_on.is_empty());
+            }
             _ => {}
         }
+    }
+
+    fn reject(&mut self, name: &str, world: &World) {
+        let history = self.workloads.get_mut(name).unwrap();
+        if self.plan.is_shielded {
+            history
+                .rejected_on
+                .extend(history.restarted_on.clone().into_iter().chain([source_values(world)]));
+        }
+    }
+
+    /// Whether the workload's pods lack a value that was taken back from them, and that its source still has.
+    fn lacks_rejected_value(&self, name: Name, world: &World) -> bool {
+        let stale = stale_sources(world, &world.workloads[name].pods);
+        let has_no_pods = world.workloads[name].pods.is_empty();
+        SOURCES.iter().zip(source_values(world)).enumerate().any(|(position, (source, value))| {
+            let is_stale = stale.contains(&format!("{}:{KEY}", source.split_once('/').unwrap().1));
+            (is_stale || has_no_pods)
+                && self.workloads[name].rejected_on.iter().any(|values| values[position] == value)
+        })
     }
 
     /// `informed_from` is when the operator will know of the step. `None` while something is in its way.
@@ -124,7 +153,7 @@ impl Oracle {
             Operation::Write { before, .. } if is_known_to_be_paused || has_pause(before) => {
                 Err(format!("promise 3: {name} was restarted during a pause"))
             }
-            Operation::Write { after, .. } if is_rollback(after) => self.check_rollback(entry),
+            Operation::Write { after, .. } if is_rollback(after) => self.check_rollback(entry, world),
             Operation::Write { .. } if was_informed => {
                 self.check_order(entry, world).and_then(|()| self.check_restart(entry, world))
             }
@@ -169,7 +198,8 @@ impl Oracle {
         Ok(())
     }
 
-    fn check_rollback(&mut self, entry: &AuditEntry) -> Verdict {
+    fn check_rollback(&mut self, entry: &AuditEntry, world: &World) -> Verdict {
+        self.reject(&entry.workload, world);
         self.workloads.get_mut(entry.workload.as_str()).unwrap().has_failed = true;
         self.containment.check_rollback(entry)
     }
@@ -225,7 +255,7 @@ impl Oracle {
     }
 
     fn is_hold_warranted(&self, name: Name, world: &World) -> bool {
-        if self.workloads[name].is_undone {
+        if self.workloads[name].is_undone || self.lacks_rejected_value(name, world) {
             return true;
         }
         let waits_for = |other: &Name| self.plan.follows(name, other) && self.is_hold_warranted(other, world);
@@ -235,7 +265,9 @@ impl Oracle {
         // A canary halts the others for as long as it cannot show that the values are good.
         let halts = |(other, history): (&Name, &History)| {
             let is_failed_and_empty = history.has_failed && world.workloads[*other].pods.is_empty();
-            is_failed_and_empty || (history.is_undone && is_stale(world, other))
+            is_failed_and_empty
+                || (history.is_undone && is_stale(world, other))
+                || self.lacks_rejected_value(other, world)
         };
         self.workloads.len() >= FLEET && self.workloads.iter().any(halts)
     }
