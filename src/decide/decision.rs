@@ -17,6 +17,8 @@ pub struct Decision {
     pub status: Option<Status>,
     /// The one thing to do now. Anything further is decided by the next reconcile.
     pub action: Action,
+    /// A reload that is under way may go on, even if `action` has to come first.
+    pub may_reload: bool,
     /// What has newly become true, for the log, Events, notifications and metrics.
     pub transitions: Vec<Transition>,
     /// When to decide again, even if no watch reports anything.

@@ -92,6 +92,7 @@ pub fn decide(facts: &Facts, now: Time) -> Result<Decision, Need> {
     let surge = surge::next_action(facts, &drain, &mut assessment, &mut notes, now);
 
     // The record comes first, so that it is never behind what is done to the pods.
+    let may_reload = matches!(assessment.step, Some(Action::Reload(_))) && facts.pause.is_none();
     let by_priority = [assessment.write, surge, assessment.unblock, takeover, assessment.step];
     let is_paused = facts.pause.is_some();
     if let Some(until) = facts.pause.as_ref().and_then(|pause| pause.until) {
@@ -116,6 +117,7 @@ pub fn decide(facts: &Facts, now: Time) -> Result<Decision, Need> {
     Ok(Decision {
         status,
         action,
+        may_reload,
         transitions,
         requeue_at: notes.requeue_at,
         request: assessment.request,

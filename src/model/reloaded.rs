@@ -24,8 +24,8 @@ pub struct Reloaded {
 }
 
 impl Reloaded {
-    /// Whether this reload does for one that began `since`. The time rules out a version from before a
-    /// restore of etcd, and the versions a reload that a fast clock has dated.
+    /// Whether the pod needs nothing from a run that began `since`. Neither test is enough alone: versions go
+    /// back when etcd is restored, and an earlier leader's clock may have been ahead.
     pub fn covers(&self, since: Time, wanted: &SourceVersions) -> bool {
         self.at >= since && wanted.0.iter().all(|(name, version)| self.sources.0.get(name) >= Some(version))
     }

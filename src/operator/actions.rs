@@ -35,10 +35,8 @@ pub async fn carry_out(
 
     let action_name = action.name();
     let only_writes_record = matches!(action, Action::WriteRecord);
-    // Writing the record says nothing about a reload, and the next decision follows at once.
-    if !only_writes_record {
-        let order = if let Action::Reload(order) = &action { Some(&**order) } else { None };
-        context.update(|state| state.set_reload_order(id, order));
+    if let Action::Reload(order) = &action {
+        context.update(|state| state.set_reload_order(id, Some(order)));
     }
     let result = match action {
         Action::None | Action::Reload(_) => {

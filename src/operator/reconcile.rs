@@ -74,6 +74,9 @@ async fn reconcile_in_span(context: &Context, id: &WorkloadId) -> Result<Requeue
         if decision.left_draining_nodes {
             state.index.forget_drained_pods(&workload);
         }
+        if !decision.may_reload {
+            state.set_reload_order(id, None);
+        }
         state.refresh_activity(id, &context.rules);
         // The workload has been heard, so the scheduler need not wait for the action.
         state.scheduler.expect(id, debounce_ends);

@@ -13,7 +13,7 @@ pub struct KnownRecipe {
 }
 
 /// A reload that is under way. How far it has come is on the pods.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ReloadRun {
     pub recipe: String,
@@ -24,6 +24,9 @@ pub struct ReloadRun {
     pub keys: SmallMap<SourceRef, Vec<String>>,
     /// How many pods were not Ready when it began. As many may be so during it.
     pub unready: u32,
+    /// An earlier run has failed on some of these very files, so no restart may take this one's place.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_refused_files: bool,
     /// Why the recipe cannot run at all. A restart then takes the reload's place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cannot_run: Option<String>,

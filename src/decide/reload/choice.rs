@@ -1,9 +1,11 @@
 //! Whether a reload is enough for a change.
 
+use std::collections::BTreeSet;
+
 use super::run_of;
 use crate::{
     decide::{Change, Drift, Facts, Need, Phase, Role, decision::Notes, gates::Gates, hold::Hold},
-    model::{Pod, References, SmallMap, SourceRef, SourceVersions, Time, WarningReason},
+    model::{Pod, References, SmallMap, SourceRef, SourceVersions, WarningReason},
     state::{Record, ReloadRun},
 };
 
@@ -70,6 +72,9 @@ pub fn choose(
     if let Some(why) = need_of_earlier_restart(facts, record, phase) {
         return Ok(InPlace::Restart(why.into()));
     }
+    if has_pods_behind_partition(facts)? {
+        return Ok(InPlace::Restart("its partition keeps some pods on the earlier values".into()));
+    }
     let run = run_for(facts, name, change);
     if run.sources.0.len() > ReloadRun::MAX_ENTRIES {
         return Ok(InPlace::Restart(format!("more than {} sources have changed", ReloadRun::MAX_ENTRIES)));
@@ -84,10 +89,12 @@ pub fn choose(
 
 fn need_of_earlier_restart(facts: &Facts, record: &Record, phase: &Phase) -> Option<&'static str> {
     let rollout = facts.workload.rollout;
+    let was_short_by = run_of(facts).map_or(0, |run| run.unready);
+    let has_lost_pods = rollout.available.saturating_add(was_short_by) < rollout.desired;
     let was_reload = record.restart.as_ref().is_some_and(|restart| restart.reload.is_some());
     match phase {
         // A crashing container may wait five minutes for its next start, and a new pod does not.
-        Phase::Failed(_) if rollout.available < rollout.desired => Some("some of its pods have failed"),
+        Phase::Failed(_) if has_lost_pods => Some("some of its pods have failed"),
         Phase::Failed(_) | Phase::Paused(_) | Phase::Blocked(_) | Phase::Superseded { .. } if !was_reload => {
             Some("its last restart has not ended well")
         }
@@ -102,6 +109,12 @@ fn need_of_earlier_restart(facts: &Facts, record: &Record, phase: &Phase) -> Opt
     }
 }
 
+fn has_pods_behind_partition(facts: &Facts) -> Result<bool, Need> {
+    let rollout = facts.workload.rollout;
+    let has_partition = rollout.first_ordinal > Some(0) || rollout.count_partition != Default::default();
+    Ok(has_partition && facts.pods()?.into_iter().any(|pod| rollout.keeps(pod)))
+}
+
 /// The run covers the change, and whatever an unfinished run has yet to bring to some pods.
 fn run_for(facts: &Facts, recipe: &str, change: &Change) -> ReloadRun {
     let unfinished = run_of(facts);
@@ -109,28 +122,45 @@ fn run_for(facts: &Facts, recipe: &str, change: &Change) -> ReloadRun {
     let mut keys = SmallMap::new();
     let mut room = ReloadRun::MAX_ENTRIES;
     for (name, source) in &facts.sources {
-        // There is a list for each of the two that has the source. An empty one stands for unknown keys.
-        let mut lists = Vec::new();
-        if let Some(drift) = change.drifts.iter().find(|drift| drift.source == *name) {
-            lists.push(drift.keys.clone().unwrap_or_default());
-        }
-        if let Some(run) = unfinished.filter(|run| run.sources.0.contains_key(name)) {
-            lists.push(run.keys.get(name).cloned().unwrap_or_default());
-        }
-        if lists.is_empty() {
+        let drift = change.drifts.iter().find(|drift| drift.source == *name);
+        let earlier = unfinished.filter(|run| run.sources.0.contains_key(name));
+        if drift.is_none() && earlier.is_none() {
             continue;
         }
         sources.0.insert(name.clone(), source.latest.version);
 
-        let mut changed = lists.concat();
-        changed.sort();
-        changed.dedup();
-        if !lists.iter().any(Vec::is_empty) && changed.len() <= room {
+        // A key that is unknown to either the change or the earlier run is unknown to this run.
+        let lists = drift.map(known_keys).into_iter().chain(earlier.map(|run| run.keys.get(name)));
+        let Some(lists) = lists.collect::<Option<Vec<_>>>() else { continue };
+        let changed: BTreeSet<_> = lists.into_iter().flatten().cloned().collect();
+        if changed.len() <= room {
             room -= changed.len();
-            keys.insert(name.clone(), changed);
+            keys.insert(name.clone(), Vec::from_iter(changed));
         }
     }
-    ReloadRun { recipe: recipe.into(), began: Time::default(), sources, keys, unready: 0, cannot_run: None }
+    let has_refused_files = uncorrected_refusal(facts, change).is_some()
+        || unfinished.is_some_and(|run| run.has_refused_files && !may_correct(change, run));
+    ReloadRun { recipe: recipe.into(), sources, keys, has_refused_files, ..ReloadRun::default() }
+}
+
+/// `None` if the drift was reverted, or the record has only a sum.
+fn known_keys(drift: &Drift) -> Option<&Vec<String>> {
+    drift.keys.as_ref().filter(|keys| !keys.is_empty())
+}
+
+/// Whether the change touches any of the files that the run is for.
+fn may_correct(change: &Change, run: &ReloadRun) -> bool {
+    let mut drifts = change.drifts.iter().filter(|drift| run.sources.0.contains_key(&drift.source));
+    drifts.any(|drift| match (known_keys(drift), run.keys.get(&drift.source)) {
+        (Some(changed), Some(reloaded)) => changed.iter().any(|key| reloaded.contains(key)),
+        (None, _) | (_, None) => true,
+    })
+}
+
+/// Why the last reload has failed, if it has, and the change leaves its files as they were.
+fn uncorrected_refusal<'a>(facts: &Facts<'a>, change: &Change) -> Option<&'a String> {
+    let cause = facts.workload.operator_progress()?.failure.as_ref()?;
+    if may_correct(change, run_of(facts)?) { None } else { Some(cause) }
 }
 
 fn why_files_are_not_enough(
@@ -156,12 +186,12 @@ fn why_files_are_not_enough(
     Ok(None)
 }
 
-/// A program has refused some files. A restart for another source would start its pods on those very files.
+/// A program has refused some files. A restart for another key would start its pods on those very files.
 pub fn hold_after_refusal(gates: &Gates) -> Option<Hold> {
-    let Gates { facts, change, in_place, .. } = *gates;
-    let cause = facts.workload.operator_progress()?.failure.as_ref()?;
-    let may_be_corrected = run_of(facts)?.sources.0.keys().any(|source| change.includes(source));
-    if in_place.is_reload() || may_be_corrected { None } else { Some(Hold::ReloadFailed(cause.clone())) }
+    if gates.in_place.is_reload() {
+        return None;
+    }
+    uncorrected_refusal(gates.facts, gates.change).cloned().map(Hold::ReloadFailed)
 }
 
 /// Whether `freshen restart --reload` has brought the whole change to this pod.

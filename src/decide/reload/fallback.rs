@@ -28,6 +28,11 @@ pub(super) fn cause(facts: &Facts) -> Option<String> {
 /// Why neither the reload nor a restart can go on.
 pub fn obstacle(facts: &Facts, record: &Record) -> Option<String> {
     let cause = cause(facts)?;
+    if run_of(facts)?.has_refused_files {
+        return Some(format!(
+            "it cannot be reloaded, since {cause}, and a restart would start its pods on files that were refused"
+        ));
+    }
     if matches!(facts.workload.rollout.pause, Some(PauseReason::Paused | PauseReason::Pinned)) {
         return Some(format!(
             "it cannot be reloaded, since {cause}, nor restarted while its rollout is paused"
@@ -47,7 +52,8 @@ pub fn consider(
     notes: &mut Notes,
     now: Time,
 ) -> Result<Option<Action>, Need> {
-    let (Some(cause), Some(reload)) = (cause(facts), before.restart.as_deref()) else { return Ok(None) };
+    let Some(cause) = cause(facts) else { return Ok(None) };
+    let Some(reload) = before.restart.as_deref() else { return Ok(None) };
     let sources = phase::restarted_sources(before);
     notes
         .warnings

@@ -24,7 +24,7 @@ pub struct ReloadOrder {
     pub recipe: Option<Recipe>,
     pub run: ReloadRun,
     pub pods: PodSet,
-    /// A hash of each source's values that have passed the gates. No pod is reloaded on any others.
+    /// A hash of the values of each mounted source, as they have passed the gates. No pod is reloaded on any others.
     pub values: CopyIds,
 }
 
@@ -56,8 +56,8 @@ pub fn run_of<'a>(facts: &Facts<'a>) -> Option<&'a ReloadRun> {
     facts.workload.operator_progress()?.reload.as_deref()
 }
 
-/// The kubelet delivers a later change whatever the gates say, so the run stops until that change takes
-/// its place. That is worth a word only if the change is held up.
+/// A run stops for a later change, which the kubelet delivers whatever the gates say. Normally that change
+/// begins a new run within seconds. Only if it does not is the old run reported as blocked.
 pub fn awaits_later_change(facts: &Facts, change: &Change, notes: &mut Notes, now: Time) -> Option<String> {
     let overdue_at = change.debounce_ends(facts) + BRIEF_WAIT;
     if now < overdue_at {
@@ -70,11 +70,16 @@ pub fn awaits_later_change(facts: &Facts, change: &Change, notes: &mut Notes, no
 /// It is for the caller to see that no later change is pending.
 pub fn order(facts: &Facts) -> Option<ReloadOrder> {
     let progress = facts.workload.operator_progress()?;
-    let (Some(run), Task::Await { pods }) = (progress.reload.as_deref(), &progress.task) else { return None };
+    let run = progress.reload.as_deref()?;
+    let Task::Await { pods } = &progress.task else { return None };
     let is_stopped = progress.failure.is_some() || fallback::cause(facts).is_some();
     let recipe = if is_stopped { None } else { recipe_of(facts.rules, facts.policy).cloned() };
     let mut values = CopyIds::new();
-    for (name, source) in facts.sources.iter().filter(|(name, _)| run.sources.0.contains_key(*name)) {
+    // A refresh brings every volume up to date, and the program then reads them all.
+    let is_read = |name| {
+        run.sources.0.contains_key(name) || needs_live_files(facts.rules, facts.workload, facts.policy, name)
+    };
+    for (name, source) in facts.sources.iter().filter(|(name, _)| is_read(name)) {
         let id = source.latest.data.as_ref().map_or_else(CopyRef::id_of_absent, |data| data.copy_id);
         values.insert(name.clone(), id);
     }

@@ -38,11 +38,20 @@ pub fn next_reload_move<'a>(
     let (done, mut remaining): (Vec<_>, Vec<_>) = old().partition(|pod| run.has_reloaded(pod));
     let excused = run.unready as usize;
 
-    if let Some(cause) = done.iter().find_map(|pod| harm_of_reload(pod, now)) {
+    if let Some(cause) = done.iter().find_map(|pod| harm_of_reload(pod)) {
         return ReloadMove::Fail(cause);
     }
     // A container that has started on the new files and keeps crashing says as much as a refusal.
-    if let Some(cause) = live().filter_map(Pod::failure).nth(excused) {
+    // One of a later deploy says nothing about them.
+    let has_old_template = |pod: &&Pod| old().any(|old| old.revision() == pod.revision());
+    let mut crashes: Vec<_> = live()
+        .filter(|pod| pod.failing.is_some())
+        .filter(has_old_template)
+        .filter_map(Pod::failure)
+        .collect();
+    if crashes.len() > excused
+        && let Some(cause) = crashes.pop()
+    {
         return ReloadMove::Fail(cause);
     }
     // A time in the future is forged, and would hold the run up for ever.
@@ -52,8 +61,10 @@ pub fn next_reload_move<'a>(
     {
         return ReloadMove::Observe(last + OBSERVATION);
     }
-    let mut unready = old().filter(|pod| pod.ready_since.is_none() && pod.kubelet_answers);
-    if let Some(pod) = unready.nth(excused) {
+    let unready: Vec<_> = old().filter(|pod| pod.ready_since.is_none() && pod.kubelet_answers).collect();
+    if unready.len() > excused
+        && let Some(pod) = unready.last()
+    {
         return ReloadMove::Wait(format!("pod {} is not Ready", pod.name));
     }
 
@@ -69,16 +80,20 @@ pub fn next_reload_move<'a>(
     ReloadMove::Reload(remaining)
 }
 
-/// A container that restarts later, and comes up well, has shown that it can start on the new files.
-fn harm_of_reload(pod: &Pod, now: Time) -> Option<String> {
+fn harm_of_reload(pod: &Pod) -> Option<String> {
     let before = pod.reloaded.as_ref()?;
-    if !before.ready || !pod.kubelet_answers || now > before.at + 2 * OBSERVATION {
+    if !before.ready || !pod.kubelet_answers {
         return None;
     }
     if pod.health.restarts > before.restarts {
-        return Some(format!("a container of pod {} exited after its reload", pod.name));
+        // A container that restarts later has another cause, and shows whether it can start on the new files.
+        let exit = pod.health.last_exit.as_ref().filter(|exit| exit.at <= before.at + 2 * OBSERVATION)?;
+        return Some(format!("container {} of pod {} exited after its reload", exit.container, pod.name));
     }
-    if pod.ready_since.is_none() {
+    // A readiness probe can take half a minute to fail, so this counts for as long as the run lasts.
+    let has_exited_later =
+        pod.health.last_exit.as_ref().is_some_and(|exit| exit.at > before.at + 2 * OBSERVATION);
+    if pod.ready_since.is_none() && !has_exited_later {
         return Some(format!("pod {} lost its readiness after its reload", pod.name));
     }
     None

@@ -82,7 +82,7 @@ impl ManualReload<'_> {
             sources,
             keys,
             unready: ReloadRun::count_unready(&pods),
-            cannot_run: None,
+            ..ReloadRun::default()
         };
         Ok(ReloadOrder { recipe: Some(recipe.clone()), run, pods: PodSet::of(&pods), values })
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    fake::{Fault, PROGRESS, Resource, Verb},
+    fake::{Fault, Outcome, PROGRESS, Resource, Verb},
     rig::Rig,
     staleness::APP,
 };
@@ -345,4 +345,74 @@ fn under_the_shield_only_the_mounted_source_is_left_live() {
         assert_fresh_on(&mut rig, level, restarts);
     }
     assert_eq!((reloads(&rig), rig.shielded_pods("web")), (2, 2));
+}
+
+#[test]
+fn a_variable_in_the_same_source_does_not_pass_for_the_correction_of_a_refused_file() {
+    let mut rig = reloading(2, "exec");
+    rig.edit(APP, "MODE", "1");
+    rig.update("web", |object| {
+        let spec = &mut object["spec"]["template"]["spec"];
+        spec["volumes"][0]["configMap"]["items"] = serde_json::json!([{"key": "LEVEL", "path": "LEVEL"}]);
+        spec["containers"][0]["env"] =
+            serde_json::json!([{"valueFrom": {"configMapKeyRef": {"name": "app", "key": "MODE"}}}]);
+    });
+    rig.pass(30);
+    rig.edit(APP, "LEVEL", "bad");
+    rig.pass(30);
+    rig.edit(APP, "MODE", "2");
+    rig.pass(60);
+    assert_eq!((rig.hold("web").as_str(), rig.restarts("web")), ("ReloadFailed", 0));
+}
+
+#[test]
+fn a_held_edit_of_another_mounted_source_is_loaded_by_no_pod() {
+    let mut rig = reloading(4, "exec");
+    rig.edit("secret/tls", "KEY", "1");
+    rig.mount("web", "secret/tls", "exec");
+    rig.pass(30);
+    rig.edit(APP, "LEVEL", "2");
+    rig.pass(4);
+    rig.hold_watch(Resource::Secret);
+    rig.edit("secret/tls", "KEY", "2");
+    rig.pass(30);
+    assert_eq!(rig.serving("web", "KEY"), ["1"; 4]);
+}
+
+#[test]
+fn a_probe_that_fails_late_in_the_run_fails_the_reload() {
+    let mut rig = under_way();
+    rig.image("web").hangs = 1;
+    rig.pass(20);
+    let world = &mut *rig;
+    let first = world.workloads["web"].image.reloads[0].1.clone();
+    let pod =
+        world.workloads.get_mut("web").unwrap().pods.iter_mut().find(|pod| pod.key.name == first).unwrap();
+    pod.run.as_mut().unwrap().outcome = Outcome::Hung;
+    pod.publish(&mut world.store);
+    rig.pass(30);
+    assert_eq!(rig.hold("web"), "ReloadFailed");
+}
+
+#[test]
+fn a_crashing_deploy_during_a_run_does_not_fail_the_reload() {
+    let mut rig = under_way();
+    rig.set_image("web", "crash");
+    rig.pass(60);
+    assert_eq!((rig.serving("web", "LEVEL"), rig.notes("ReloadFailed")), (vec!["2"; 6], vec![]));
+}
+
+#[test]
+fn a_partition_keeps_its_pods_from_a_reload_as_from_a_restart() {
+    let mut rig = reloading(0, "exec");
+    rig.create_stateful_set("db", 2, &[ENV]);
+    rig.mount("db", APP, "exec");
+    rig.update("db", |object| object["spec"]["updateStrategy"]["rollingUpdate"]["partition"] = 1.into());
+    rig.pass(15);
+    rig.edit(APP, "LEVEL", "2");
+    rig.pass(30);
+    assert!(
+        rig.notes("Restarted")[0].contains("its partition keeps")
+            && rig.workloads["db"].image.reloads.is_empty()
+    );
 }
