@@ -71,7 +71,7 @@ impl Args {
         let began = Instant::now();
         for (report, sources) in asked {
             let id = &report.workload.id;
-            if self.has_begun(&cluster, report, began).await? {
+            if self.has_begun(&cluster, report, began).await {
                 print_line(format_args!("{id} in {} is returning to the earlier {sources}", id.namespace))?;
                 continue;
             }
@@ -86,29 +86,25 @@ impl Args {
         exit(all_went_well)
     }
 
-    async fn has_begun(
-        &self,
-        cluster: &Cluster,
-        report: &WorkloadReport,
-        began: Instant,
-    ) -> Result<bool, Error> {
+    async fn has_begun(&self, cluster: &Cluster, report: &WorkloadReport, began: Instant) -> bool {
         let last_restart = report.record.as_ref().and_then(|record| Some(record.restart.as_ref()?.at));
         loop {
-            let Some(workload) = cluster.workload(&report.workload.id).await? else { return Ok(false) };
-            if let Some(restart) = workload.record.record().and_then(|record| record.restart.as_ref())
+            // A read that fails must not end the command, which would leave its requests in place.
+            if let Ok(Some(workload)) = cluster.workload(&report.workload.id).await
+                && let Some(restart) = workload.record.record().and_then(|record| record.restart.as_ref())
                 && Some(restart.at) > last_restart
             {
-                return Ok(restart.is_rollback);
+                return restart.is_rollback;
             }
             if began.elapsed() >= self.timeout {
-                return Ok(false);
+                return false;
             }
             sleep(POLL_INTERVAL).await;
         }
     }
 }
 
-/// An error is a whole message.
+/// An error is a whole sentence, which names the workload.
 async fn request(
     cluster: &Cluster,
     selection: &Selection,

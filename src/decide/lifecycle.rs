@@ -52,7 +52,7 @@ pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -
 
     // 2. Do the sources have others?
     let (change, mut record) = Change::find(facts, record)?;
-    shield::keep_up(facts, &mut record, change.as_ref(), notes, now)?;
+    shield::bind_revision(facts, &mut record, change.as_ref(), notes, now)?;
     let is_contained = shield::contains_all(facts, &record, change.as_ref(), now);
     let missing_source = missing::status(facts, is_contained, notes, now);
     let unshielded_change = if is_contained { None } else { change.as_ref() };

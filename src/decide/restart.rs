@@ -64,7 +64,10 @@ impl Start {
 fn pods_to_replace(gates: &Gates, method: RestartMethod) -> Result<PodSet, Need> {
     let Gates { facts, record, .. } = *gates;
     // Under the shield, a pod that was created since the edit has the old values too.
-    if record.shield.is_some() && method.goes_pod_by_pod() && !gates.in_place.is_reload() {
+    if shield::may_have_pods_on_copies(facts, record)
+        && method.goes_pod_by_pod()
+        && !gates.in_place.is_reload()
+    {
         return Ok(PodSet::of(facts.pods()?));
     }
     let old_pods = record.pending.as_ref().and_then(|pending| pending.old_pods.as_ref());

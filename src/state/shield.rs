@@ -174,7 +174,13 @@ impl Shield {
 
     /// A tenant can write a record of any size, and must not keep more copies alive by that.
     pub fn enforce_limits(&mut self) {
-        self.revisions.drain(..self.revisions.len().saturating_sub(MAX_REVISIONS));
+        // However many deploys have stuck since, the last revision that was healthy may still be serving.
+        let serving = self.revisions.iter().rposition(|revision| revision.confirmed.is_some());
+        let surplus = self.revisions.len().saturating_sub(MAX_REVISIONS);
+        if let Some(serving) = serving.filter(|position| *position < surplus) {
+            self.revisions.swap(serving, surplus);
+        }
+        self.revisions.drain(..surplus);
         self.good.drain(..self.good.len().saturating_sub(MAX_GOOD_VALUES));
         self.revisions.retain(|revision| revision.copies.0.len() <= MAX_SHIELDED_SOURCES);
         self.good.retain(|good| good.copies.0.len() <= MAX_SHIELDED_SOURCES);

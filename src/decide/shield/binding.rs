@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// Gives a deploy the current values once that is due, and mends a revision that lacks a copy.
-pub fn keep_up(
+pub fn bind_revision(
     facts: &Facts,
     record: &mut Record,
     change: Option<&Change>,
@@ -27,6 +27,7 @@ pub fn keep_up(
     let copies = match present.bind_at {
         // A paused Deployment makes no pod of its new template, which takes the values from its resumption.
         Some(_) if facts.workload.rollout.pause == Some(PauseReason::Paused) => {
+            // Any time in the past will do, and this one does not change from one decision to the next.
             set_bind_time(record, Time::default());
             return Ok(());
         }
@@ -35,7 +36,7 @@ pub fn keep_up(
             return Ok(());
         }
         Some(_) => current_copies(facts, notes, now)?,
-        None => mended_copies(facts, record, &present.copies, change, notes, now)?,
+        None => reconciled_copies(facts, record, &present.copies, change, notes, now)?,
     };
 
     if let Some(present) = record.shield.as_mut().and_then(|shield| shield.revisions.last_mut()) {
@@ -70,7 +71,7 @@ fn current_copies(facts: &Facts, notes: &mut Notes, now: Time) -> Result<Copies,
 
 /// `present`, without the sources that are no longer shielded. A source that has not changed gets a new
 /// copy if it has none that fits, as after a change in which keys are tracked.
-fn mended_copies(
+fn reconciled_copies(
     facts: &Facts,
     record: &Record,
     present: &Copies,
@@ -84,8 +85,10 @@ fn mended_copies(
             kept.0.insert(name.clone(), *copied);
         }
     }
+    // A copy may have been deleted, or a quota may refuse it.
     let usable = available(facts, kept.clone(), notes, now)?;
 
+    // The source itself has the pods' values, unless a change is pending.
     let mut wanted = Copies::default();
     for (name, source) in shielded_sources(facts) {
         let recorded = record.sources.get(name).map(|entry| entry.values.sum());
@@ -103,6 +106,7 @@ fn mended_copies(
     // The last leader may have given a deploy values that this process's watch has yet to deliver.
     require_latest(facts, wanted.differing_from(&kept))?;
     let made = available(facts, wanted.clone(), notes, now)?;
+    // A copy of other values than the pods' is worse than none, even if its successor could not be made.
     for name in wanted.differing_from(&kept.clone()) {
         kept.0.remove(name);
     }

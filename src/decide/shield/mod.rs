@@ -20,8 +20,8 @@ mod rollback;
 use std::time::Duration;
 
 pub use admission::{PodValues, is_known_revision, values_for};
-pub use binding::{copies_for_restart, keep_up};
-pub use pods::{confirm, has_pod_on_other_values};
+pub use binding::{bind_revision, copies_for_restart};
+pub use pods::{confirm, has_pod_on_other_values, may_have_pods_on_copies};
 pub use revisions::follow_template;
 pub use rollback::{consider as consider_rollback, hold, is_past_halt, request_for};
 

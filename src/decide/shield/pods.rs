@@ -8,14 +8,19 @@ use std::collections::BTreeSet;
 
 use super::{bound_revision, read_copies};
 use crate::{
-    decide::{Change, Facts, Need, Phase, Role, decision::Notes},
-    model::{CopyRef, Data, Digest, Pod, Time, WarningReason},
+    decide::{Change, Facts, Need, Phase, Role, bake, decision::Notes},
+    model::{CopyRef, Data, Digest, Pod, SourceRef, Time, WarningReason},
     state::{Confirmed, GoodValues, Record, Revision, SourceEntry, Values},
 };
 
+/// Pods keep their copies when the shield is turned off. That alone is no reason to list them.
+pub fn may_have_pods_on_copies(facts: &Facts, record: &Record) -> bool {
+    record.shield.is_some() || facts.fetched.pods.iter().flatten().any(|pod| !pod.copies.is_empty())
+}
+
 /// Whether a pod reads a copy that has other values than the source has now.
 pub fn has_pod_on_other_values(facts: &Facts, record: &Record, now: Time) -> Result<bool, Need> {
-    if record.shield.is_none() || !facts.workload.rollout.replacement.has_lasting_pods() {
+    if !may_have_pods_on_copies(facts, record) || !facts.workload.rollout.replacement.has_lasting_pods() {
         return Ok(false);
     }
     Ok(!outdated_copies(facts, record, &serving_pods(facts, now)?)?.is_empty())
@@ -35,45 +40,84 @@ pub fn confirm(
     if facts.rules.role == Role::Observer {
         return Ok(());
     }
-    if let (Phase::Failed(_), Some(shield)) = (phase, &mut record.shield) {
-        let is_return = record.restart.as_ref().is_some_and(|restart| restart.is_rollback);
-        if !is_return {
+    if let (Phase::Failed(_), Some(restart), Some(shield)) = (phase, &record.restart, &mut record.shield) {
+        let blames_copies = restart.from.keys().any(|name| present.copies.0.contains_key(name));
+        if blames_copies && !restart.is_rollback {
             shield.forget_good(&present.copies);
         }
     }
-    if !is_due(facts, &present, phase) {
+
+    let has_baked = matches!(phase, Phase::Idle | Phase::Succeeded);
+    // A deploy may come during a long bake, and the webhook then has to know this revision's pods.
+    let is_in_long_bake = matches!(phase, Phase::Baking(_)) && bake::is_requested(facts);
+    if !has_rolled_out(facts) || !(has_baked || is_in_long_bake) {
         return Ok(());
     }
+    let is_confirmed =
+        present.confirmed.is_some_and(|confirmed| confirmed.template == facts.workload.template);
+    if !is_confirmed && !audit_pods(facts, record, &present, change, notes, now)? {
+        return Ok(());
+    }
+    if has_baked {
+        add_to_good_values(facts, record, &present);
+    }
+    Ok(())
+}
 
+/// Returns whether the pods have the present revision's values, and then marks it as confirmed.
+fn audit_pods(
+    facts: &Facts,
+    record: &mut Record,
+    present: &Revision,
+    change: Option<&Change>,
+    notes: &mut Notes,
+    now: Time,
+) -> Result<bool, Need> {
     let pods = serving_pods(facts, now)?;
+    let is_pending = |name: &SourceRef| change.is_some_and(|change| change.includes(name));
     let mut outdated = outdated_copies(facts, record, &pods)?;
-    outdated.retain(|(copy, _)| !change.is_some_and(|change| change.includes(&copy.source)));
+    outdated.retain(|(copy, _)| !is_pending(&copy.source));
     if !outdated.is_empty() {
         turn_back(facts, record, outdated);
         notes.requeue_by(now);
-        return Ok(());
+        return Ok(false);
     }
-    warn_of_missed_pods(facts, record, &present, &pods, notes);
+    // Under OnDelete, a deploy gives the revision values that no pod has run yet.
+    for (name, copied) in present.copies.0.iter().filter(|(name, _)| is_pending(name)) {
+        let is_recorded = record.sources.get(name).is_some_and(|entry| entry.values.sum() == copied.sum);
+        if !is_recorded && pods.iter().any(|pod| pod.copies.get(name) != Some(&copied.id)) {
+            return Ok(false);
+        }
+    }
+    warn_of_missed_pods(facts, record, present, &pods, notes);
 
-    let Some(shield) = &mut record.shield else { return Ok(()) };
+    let confirmed = Confirmed { template: facts.workload.template, label: common_label(facts, &pods) };
+    if let Some(shield) = &mut record.shield {
+        shield.push(Revision { confirmed: Some(confirmed), ..present.clone() });
+    }
+    Ok(true)
+}
+
+fn add_to_good_values(facts: &Facts, record: &mut Record, present: &Revision) {
+    // A deploy has turned healthy on the values that were rejected, so they were not at fault.
+    let runs = |(name, sum): (&SourceRef, &Digest)| {
+        present.copies.0.get(name).is_some_and(|copied| copied.sum == *sum)
+    };
+    record.rolled_back.take_if(|rolled_back| rolled_back.sources.iter().all(runs));
+
+    let Some(shield) = &mut record.shield else { return };
     shield.add_good(GoodValues { pod_spec: facts.workload.pod_spec, copies: present.copies.clone() });
     // No earlier revision has a pod any more. Only an undo to good values can bring one back.
     let good = shield.good.clone();
     shield
         .revisions
         .retain(|earlier| good.iter().any(|good| good.copies.has_same_values_as(&earlier.copies)));
-    let confirmed = Confirmed { template: facts.workload.template, label: common_label(facts, &pods) };
-    shield.push(Revision { confirmed: Some(confirmed), ..present });
-    Ok(())
 }
 
-fn is_due(facts: &Facts, present: &Revision, phase: &Phase) -> bool {
-    let workload = facts.workload;
-    let rollout = workload.rollout;
-    let is_confirmed = present.confirmed.is_some_and(|confirmed| confirmed.template == workload.template);
-    let has_rolled_out = (rollout.is_replaced() || rollout.is_settled()) && workload.progress.is_none();
+fn has_rolled_out(facts: &Facts) -> bool {
+    let rollout = facts.workload.rollout;
     let is_serving = rollout.replacement.has_lasting_pods() && rollout.available > 0;
-    !is_confirmed && has_rolled_out && is_serving && matches!(phase, Phase::Idle | Phase::Succeeded)
+    is_serving && (rollout.is_replaced() || rollout.is_settled()) && facts.workload.progress.is_none()
 }
 
 fn serving_pods<'a>(facts: &Facts<'a>, now: Time) -> Result<Vec<&'a Pod>, Need> {

@@ -36,7 +36,6 @@ pub fn follow_template(
             let bind_at = Some(deployed_at.unwrap_or_default() + DEPLOY_GRACE);
             let unbound = Revision::new(facts.workload, facts.workload.checksum.clone(), Copies::default());
             shield.push(Revision { bind_at, ..unbound });
-            record.rolled_back = None;
         }
         TemplateState::Undone(earlier) => {
             let earlier = Revision { confirmed: None, ..earlier.clone() };

@@ -17,13 +17,12 @@ use crate::{
         restart,
     },
     model::{
-        CopyRef, Data, Digest, PauseReason, PodSet, RestartMethod, SmallMap, SourceRef, Status, Time,
+        CopyRef, Data, Digest, PauseReason, Pod, PodSet, RestartMethod, SmallMap, SourceRef, Status, Time,
         WarningReason, join_truncated, truncate,
         verdict::{Fault, Verdict},
     },
     state::{
-        CanaryKeys, CanaryStage, Copies, GoodValues, Record, Revision, RolledBack, SourceEntries,
-        SourceEntry, Values,
+        CanaryKeys, CanaryStage, Copies, Record, Revision, RolledBack, SourceEntries, SourceEntry, Values,
         record::{PendingChange, Restart},
     },
 };
@@ -41,7 +40,7 @@ enum Cause {
     Requested,
 }
 
-/// The value of `freshen.dev/rollback` that asks for a return. It is void after any restart or deploy.
+/// The value of `freshen.dev/rollback` that asks for a rollback. It is void after any restart or deploy.
 pub fn request_for(record: &Record) -> Option<Digest> {
     let present = record.shield.as_ref()?.present()?;
     let last_restart = record.restart.as_ref().map(|restart| restart.at).unwrap_or_default();
@@ -93,7 +92,7 @@ pub fn is_past_halt(gates: &Gates) -> bool {
             .any(|drift| failures_on(facts, &drift.source, drift.keys.clone().unwrap_or_default()).is_some())
 }
 
-/// Adds a return to `assessment`, if there is a cause for one and there are values to return to.
+/// Adds a rollback to `assessment`, if there is a cause for one and there are values to return to.
 pub fn consider(
     facts: &Facts,
     record: &Record,
@@ -109,9 +108,9 @@ pub fn consider(
     let Some(present) = bound_revision(facts, record) else { return Ok(()) };
     let Some(cause) = cause(facts, record, phase, status, assessment.change.as_ref()) else { return Ok(()) };
     let rollback = match Rollback::prepare(facts, record, present, cause, assessment.change.as_ref(), now)? {
-        Ok(rollback) => rollback,
-        Err(Refusal::NothingToReturnTo) => return Ok(()),
-        Err(Refusal::Unsafe(why)) => {
+        Prepared::Ready(rollback) => rollback,
+        Prepared::NothingToReturnTo => return Ok(()),
+        Prepared::Unsafe(why) => {
             notes
                 .warnings
                 .push(WarningReason::CannotRollBack.with(format!("it is not rolled back, since {why}")));
@@ -123,7 +122,7 @@ pub fn consider(
     }
 
     // A broken workload returns at once. Healthy ones may be hundreds, and keep to `--max-concurrent`.
-    if !matches!(rollback.cause, Cause::Failed(_)) && assessment.request.is_none() {
+    if !matches!(rollback.cause, Cause::Failed(_)) {
         let request = assessment.request.insert(RolloutRequest {
             change: request_for(record).unwrap_or_default(),
             since: record.restart.as_ref().map(|restart| restart.at).unwrap_or_default(),
@@ -205,18 +204,19 @@ pub(super) fn reject(record: &mut Record, left: &Copies, sources: &[SourceRef], 
     }
 }
 
-enum Refusal {
+enum Prepared<'a> {
+    Ready(Rollback<'a>),
     NothingToReturnTo,
     Unsafe(String),
 }
 
-/// A return that has been checked, and can begin.
+/// A rollback that has been checked, and can begin.
 struct Rollback<'a> {
     facts: &'a Facts<'a>,
     record: &'a Record,
     present: &'a Revision,
     cause: Cause,
-    /// The copies of the revision that the return begins.
+    /// The copies of the revision that the rollback begins.
     copies: Copies,
     /// The sources that go back, with the values that they go back to.
     entries: SourceEntries,
@@ -230,13 +230,31 @@ impl<'a> Rollback<'a> {
         cause: Cause,
         change: Option<&Change>,
         now: Time,
-    ) -> Result<Result<Rollback<'a>, Refusal>, Need> {
+    ) -> Result<Prepared<'a>, Need> {
         let Some(good) = record.shield.as_ref().and_then(|shield| shield.last_good()) else {
-            return Ok(Err(Refusal::NothingToReturnTo));
+            return Ok(Prepared::NothingToReturnTo);
         };
         let going_back: Vec<_> = good.copies.differing_from(&present.copies).collect();
-        if let Some(refusal) = refusal(facts, record, good, &going_back, &cause, change, now) {
-            return Ok(Err(refusal));
+        let before_restart =
+            |name: &SourceRef| record.restart.as_ref().and_then(|restart| restart.from.get(name));
+        let is_requested = matches!(cause, Cause::Requested);
+        let was_restarted_for_them = going_back.iter().any(|name| before_restart(name).is_some());
+        if !facts.workload.rollout.replacement.has_lasting_pods() || !(is_requested || was_restarted_for_them)
+        {
+            return Ok(Prepared::NothingToReturnTo);
+        }
+        // Values that the pods had just before the restart are safe even if a deploy has not finished on them.
+        let were_running = going_back.iter().all(|name| {
+            before_restart(name).map(|entry| entry.values.sum())
+                == good.copies.0.get(*name).map(|copied| copied.sum)
+        });
+        if !is_requested && !were_running && good.pod_spec != facts.workload.pod_spec {
+            return Ok(Prepared::Unsafe(
+                "its present pod spec has never been healthy on the earlier values".into(),
+            ));
+        }
+        if let Some(why) = obstacle(facts, record, change, now) {
+            return Ok(Prepared::Unsafe(why.into()));
         }
 
         let mut rollback = Rollback {
@@ -251,10 +269,10 @@ impl<'a> Rollback<'a> {
             good.copies.references().filter(|copy| going_back.contains(&&copy.source)).collect();
         for (copy, data) in copies.iter().zip(read_copies(facts, &copies)?) {
             if let Err(why) = rollback.add(copy, data, now) {
-                return Ok(Err(Refusal::Unsafe(why)));
+                return Ok(Prepared::Unsafe(why));
             }
         }
-        Ok(Ok(rollback))
+        Ok(Prepared::Ready(rollback))
     }
 
     /// Has one source go back to `copy`, which holds `data`. An error says why it must not.
@@ -302,7 +320,9 @@ impl<'a> Rollback<'a> {
         };
         let description = format!("the rollback of {}, since {cause}", join_truncated(&sources));
         reject(&mut record, &self.present.copies, &sources, cause, failed);
-        record.pending = self.pending_again(&record, &sources).map(Box::new);
+        let mut pending = sources.clone();
+        pending.extend(self.turn_back_unshielded(&mut record)?);
+        record.pending = self.pending_again(&record, &pending).map(Box::new);
 
         let at = restart::next_time(before, now);
         let planned = self.plan(&record, at, now)?;
@@ -324,6 +344,28 @@ impl<'a> Rollback<'a> {
         Ok(RestartAction { record, progress: planned.progress, transition })
     }
 
+    /// The restart may have been for a source without a copy too. Pods that outlive both it and the rollback
+    /// still have that source's earlier values, so its change is pending again. Returns those sources.
+    fn turn_back_unshielded(&self, record: &mut Record) -> Result<Vec<SourceRef>, Need> {
+        let Some(restart) = self.record.restart.as_deref() else { return Ok(Vec::new()) };
+        let keeps_old_pods = self.revision_to_restore()?.is_some()
+            && self.facts.pods()?.iter().any(|pod| restart.replaces(pod));
+        let mut turned_back = Vec::new();
+        if !keeps_old_pods {
+            return Ok(turned_back);
+        }
+        for (name, before) in restart.from.iter().filter(|(name, _)| !self.entries.contains_key(*name)) {
+            let Some(entry) = record.sources.get_mut(name) else { continue };
+            let rejected = std::mem::replace(entry, before.clone());
+            // This source may be the one at fault, so its correction has to end the hold too.
+            if let Some(rolled_back) = &mut record.rolled_back {
+                rolled_back.sources.insert(name.clone(), rejected.values.sum());
+            }
+            turned_back.push(name.clone());
+        }
+        Ok(turned_back)
+    }
+
     /// The change is pending again from its first edit, since a pod from before the shield may have read it.
     fn pending_again(&self, record: &Record, sources: &[SourceRef]) -> Option<PendingChange> {
         let latest_edits =
@@ -343,16 +385,12 @@ impl<'a> Rollback<'a> {
         })
     }
 
-    /// Where it can, a return puts the earlier checksum back, as `kubectl rollout undo` does. The pods
+    /// Where it can, a rollback puts the earlier checksum back, as `kubectl rollout undo` does. The pods
     /// that never left that revision then stay as they are.
     fn plan(&self, record: &Record, at: Time, now: Time) -> Result<PlannedState, Need> {
         let facts = self.facts;
         let pods = facts.pods()?;
-        if let Some(earlier) = self.earlier_revision()
-            && pods.iter().all(|pod| {
-                pod.checksum != earlier.checksum || pod.ready_since.is_some() || !pod.copies.is_empty()
-            })
-        {
+        if let Some(earlier) = self.revision_to_restore()? {
             let plan = Plan::Template { checksum: earlier.checksum.clone() };
             return Ok(plan.state(facts.workload, now));
         }
@@ -360,6 +398,16 @@ impl<'a> Rollback<'a> {
         let old_pods = PodSet::of(pods.iter().copied());
         Ok(Plan::new(facts.workload, method, &restart::token(facts, record), old_pods, at)
             .state(facts.workload, now))
+    }
+
+    /// A pod of the earlier revision that reads no copy and is not Ready may have started on the rejected
+    /// values. The earlier checksum would keep that pod, so then the rollback takes a new one.
+    fn revision_to_restore(&self) -> Result<Option<&Revision>, Need> {
+        let Some(earlier) = self.earlier_revision() else { return Ok(None) };
+        let may_be_harmed = |pod: &&Pod| {
+            pod.checksum == earlier.checksum && pod.copies.is_empty() && pod.ready_since.is_none()
+        };
+        Ok(if self.facts.pods()?.iter().any(may_be_harmed) { None } else { Some(earlier) })
     }
 
     /// The revision that differs from the present one only in its checksum, and has the values to return to.
@@ -377,41 +425,13 @@ impl<'a> Rollback<'a> {
     }
 }
 
-/// Why the sources that are `going_back` must not return to `good`, as far as that shows without the copies.
-fn refusal(
-    facts: &Facts,
-    record: &Record,
-    good: &GoodValues,
-    going_back: &[&SourceRef],
-    cause: &Cause,
-    change: Option<&Change>,
-    now: Time,
-) -> Option<Refusal> {
-    let workload = facts.workload;
-    let refuse = |why: &str| Some(Refusal::Unsafe(why.to_owned()));
-    if !workload.rollout.replacement.has_lasting_pods() {
-        return Some(Refusal::NothingToReturnTo);
-    }
-    if !matches!(cause, Cause::Requested) {
-        let was_restarted_for =
-            |name: &&SourceRef| record.restart.iter().any(|restart| restart.from.contains_key(*name));
-        if !going_back.iter().any(was_restarted_for) {
-            return Some(Refusal::NothingToReturnTo);
-        }
-        // Values that the pods had just before the restart are safe even if a deploy has not finished on them.
-        let were_running = |name: &&SourceRef| {
-            let before = record.restart.as_ref().and_then(|restart| restart.from.get(*name));
-            before.map(|entry| entry.values.sum()) == good.copies.0.get(*name).map(|copied| copied.sum)
-        };
-        if good.pod_spec != workload.pod_spec && !going_back.iter().all(were_running) {
-            return refuse("its present pod spec has never been healthy on the earlier values");
-        }
-    }
-    if matches!(workload.rollout.pause, Some(PauseReason::Paused | PauseReason::Pinned)) {
-        return refuse("its rollout is paused");
+/// Why no restart at all should begin now.
+fn obstacle(facts: &Facts, record: &Record, change: Option<&Change>, now: Time) -> Option<&'static str> {
+    if matches!(facts.workload.rollout.pause, Some(PauseReason::Paused | PauseReason::Pinned)) {
+        return Some("its rollout is paused");
     }
     if !facts.untracked_missing.is_empty() || !contains_all(facts, record, change, now) {
-        return refuse("new pods would read a source that is missing or has changed, and is not shielded");
+        return Some("new pods would read a source that is missing or has changed, and is not shielded");
     }
     None
 }

@@ -20,6 +20,7 @@ use crate::{
 const INTERVAL: Duration = Duration::from_secs(30);
 /// Pods are not watched. The longer they have kept a copy, the less often they are listed for it.
 const MAX_RECHECK: Duration = Duration::from_secs(600);
+const POD_REPLACEMENT_TIME: Duration = Duration::from_secs(10);
 
 /// A copy that no record needs.
 #[derive(Clone, Copy)]
@@ -69,13 +70,19 @@ fn due_by_namespace(
 async fn delete_unread(context: &Context, namespace: &str, due: Vec<ListedCopy>) -> Result<(), Error> {
     let cluster = &context.cluster;
     let mut read_by_pods = BTreeSet::new();
-    let note_pod = |pod: Object| {
+    let mut note_pod = |pod: Object| {
         if !Pod::reduce(&pod).stopped {
             read_by_pods
                 .extend(copy::mentions(&pod.spec).iter().map(|found| found.source.resolve(namespace)));
         }
     };
-    cluster.list(&Collection::pods().within(namespace), None, note_pod).await?;
+    let pods = Collection::pods().within(namespace);
+    cluster.list(&pods, None, &mut note_pod).await?;
+    // The webhook still hands out a deleted Secret's copy, and a workload may be between one pod and the next.
+    if due.iter().any(|listed| context.state().index.is_of_deleted_secret(namespace, &listed.copy)) {
+        sleep(POD_REPLACEMENT_TIME).await;
+        cluster.list(&pods, None, &mut note_pod).await?;
+    }
 
     for ListedCopy { copy, uid, .. } in due {
         let id = copy.resolve(namespace);

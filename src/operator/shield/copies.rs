@@ -36,7 +36,7 @@ pub async fn check_or_make(context: &Context, namespace: &str, copy: &CopyRef) {
             Err(Failure::Request(error)) if !error.is_permanent() && backoff.failures < MAX_FAILURES => {
                 sleep(backoff.fail(None)).await;
             }
-            outcome => return note(context, namespace, copy, outcome),
+            outcome => return record_outcome(context, namespace, copy, outcome),
         }
     }
 }
@@ -52,7 +52,7 @@ pub async fn check_once(context: &Context, namespace: &str, copy: &CopyRef, sour
             Ok(None) | Err(_) => return,
         },
     };
-    note(context, namespace, copy, outcome);
+    record_outcome(context, namespace, copy, outcome);
 }
 
 async fn try_to_check_or_make(
@@ -132,7 +132,7 @@ fn without_quoted_values(error: Error, copy: &CopyRef) -> Error {
     Error::Refused { action, code, message, retry_after }
 }
 
-fn note(context: &Context, namespace: &str, copy: &CopyRef, outcome: Result<Metadata, Failure>) {
+fn record_outcome(context: &Context, namespace: &str, copy: &CopyRef, outcome: Result<Metadata, Failure>) {
     let (cause, delay) = match outcome {
         Ok(metadata) => return context.update(|state| state.index.put_verified_copy(copy, metadata)),
         Err(Failure::Impossible(cause)) => (cause, RETRY_AFTER_REFUSAL),

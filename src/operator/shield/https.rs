@@ -5,12 +5,16 @@ use std::{cell::RefCell, convert::Infallible, io, sync::Arc, time::Duration};
 use futures::{StreamExt, future::join, stream::FuturesUnordered};
 use http::{HeaderValue, Method, Request, Response, StatusCode, header::CONTENT_TYPE};
 use http_body_util::{BodyExt, Limited};
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper::{
+    body::{Body, Incoming},
+    server::conn::http1,
+    service::service_fn,
+};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::Value;
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::{mpsc, oneshot},
+    sync::{Semaphore, mpsc, oneshot},
     time::{sleep, timeout},
 };
 use tokio_rustls::{TlsAcceptor, rustls::ServerConfig};
@@ -25,13 +29,18 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// Each API server opens one connection for each pod that is being created at a time.
 const MAX_CONNECTIONS: usize = 256;
-/// etcd stores no larger object.
-const MAX_BODY_BYTES: usize = 1536 * 1024;
+/// Anyone who can reach the port can send a body, which may take thirty times its size once it is parsed.
+/// A pod takes a few kilobytes, and one past the limit goes unshielded.
+const MAX_BODY_BYTES: u32 = 256 * 1024;
+const MAX_BYTES_IN_FLIGHT: usize = 1536 * 1024;
+const READ_BUFFER_BYTES: usize = 16 * 1024;
 
 pub struct HttpsServer {
     listener: TcpListener,
     certificate: CertificateSource,
     reviews: mpsc::Sender<Review>,
+    /// A permit for each byte of the bodies that are being read or answered.
+    budget: Semaphore,
     /// `None` until there is a certificate that the API server trusts.
     tls: RefCell<Option<Arc<ServerConfig>>>,
 }
@@ -41,7 +50,8 @@ impl HttpsServer {
         let listener = TcpListener::bind(options.listen).await?;
         let (reviews, incoming) = mpsc::channel(MAX_CONNECTIONS);
         let certificate = options.certificate.clone();
-        let server = HttpsServer { listener, certificate, reviews, tls: RefCell::default() };
+        let budget = Semaphore::new(MAX_BYTES_IN_FLIGHT);
+        let server = HttpsServer { listener, certificate, reviews, budget, tls: RefCell::default() };
         Ok(Reviews { server: Some(server), incoming })
     }
 
@@ -74,7 +84,7 @@ impl HttpsServer {
         let stream = timeout(TIMEOUT, acceptor.accept(stream)).await.ok()?.ok()?;
         let service = service_fn(|request| async { Ok::<_, Infallible>(self.respond(request).await) });
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+        http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(READ_BUFFER_BYTES);
         http.serve_connection(TokioIo::new(stream), service).await.ok()
     }
 
@@ -94,7 +104,12 @@ impl HttpsServer {
         if request.method() != Method::POST || request.uri().path() != "/pods" {
             return Err(StatusCode::NOT_FOUND);
         }
-        let body = timeout(TIMEOUT, Limited::new(request.into_body(), MAX_BODY_BYTES).collect()).await;
+        let length = request.body().size_hint().exact().and_then(|length| u32::try_from(length).ok());
+        let length = length.unwrap_or(MAX_BODY_BYTES).min(MAX_BODY_BYTES);
+        let _permits = timeout(TIMEOUT, self.budget.acquire_many(length))
+            .await
+            .map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+        let body = timeout(TIMEOUT, Limited::new(request.into_body(), length as usize).collect()).await;
         let body =
             body.map_err(|_| StatusCode::REQUEST_TIMEOUT)?.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?;
         let body = serde_json::from_slice(&body.to_bytes()).map_err(|_| StatusCode::BAD_REQUEST)?;

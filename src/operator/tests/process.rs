@@ -49,6 +49,7 @@ pub struct Flags {
     pub surge_on_drain: bool,
     /// Shields ConfigMaps and Secrets.
     pub shield: bool,
+    pub leaves_secrets_unshielded: bool,
     /// Watches every kind, as the binary does. Most tests need only three, and each watch takes time.
     pub all_kinds: bool,
 }
@@ -67,6 +68,7 @@ impl Default for Flags {
             leader_elect: false,
             surge_on_drain: false,
             shield: false,
+            leaves_secrets_unshielded: false,
             all_kinds: false,
         }
     }
@@ -103,7 +105,11 @@ impl Flags {
                     .map(|text| parse_watch_entry(text).unwrap())
                     .collect(),
                 has_prometheus: false,
-                shield: if self.shield { SourceKind::ALL.into() } else { Vec::new() },
+                shield: match (self.shield, self.leaves_secrets_unshielded) {
+                    (false, _) => Vec::new(),
+                    (true, false) => SourceKind::ALL.into(),
+                    (true, true) => vec![SourceKind::ConfigMap],
+                },
                 recipes: manifest::recipes(RECIPES).unwrap(),
                 kubelet_delay: Duration::from_secs(90),
             },

@@ -3,7 +3,7 @@
 use super::{
     fake::{RECORD, Resource},
     rig::Rig,
-    shield::{shielded, shielded_web},
+    shield::{DB, shielded, shielded_web},
     staleness::APP,
 };
 use crate::{
@@ -302,4 +302,68 @@ fn going_back_from_a_stuck_deploy_gives_the_old_pods_successors_their_own_values
     rig.lose_pod("web");
     rig.pass(10);
     assert_eq!((rig.serving("web", "LEVEL"), rig.hold("web").as_str()), (vec!["1"; 2], "Paused"));
+}
+
+fn web_with_unshielded_secret() -> Rig {
+    let mut rig = shielded();
+    rig.flags.leaves_secrets_unshielded = true;
+    rig.start_operator();
+    rig.create("web", 2, &[APP, DB]);
+    rig.pass(15);
+    rig
+}
+
+#[test]
+fn an_unshielded_change_that_came_with_a_rejected_one_still_lands() {
+    let mut rig = web_with_unshielded_secret();
+    rig.edit(APP, "LEVEL", "crash");
+    rig.edit(DB, "PASSWORD", "two");
+    rig.pass(60);
+    assert_eq!((rig.hold("web").as_str(), rig.serving("web", "PASSWORD")), ("RolledBack", vec!["one"; 2]));
+    rig.edit(APP, "LEVEL", "1");
+    rig.pass(60);
+    assert_eq!((rig.metrics().workloads("fresh"), rig.serving("web", "PASSWORD")), (1, vec!["two"; 2]));
+}
+
+#[test]
+fn a_failure_on_an_unshielded_source_does_not_blame_the_copies() {
+    let mut rig = web_with_unshielded_secret();
+    rig.edit(DB, "PASSWORD", "crash");
+    rig.pass(60);
+    assert_eq!(
+        (rig.hold("web").as_str(), rig.stored("web", RECORD)["shield"]["good"].is_array()),
+        ("RolloutFailed", true)
+    );
+}
+
+#[test]
+fn deploys_that_stick_lose_neither_the_rejection_nor_the_serving_revision() {
+    let mut rig = shielded_web();
+    rig.edit(APP, "LEVEL", "crash");
+    rig.pass(60);
+    for image in ["2", "3", "4", "5", "6", "1"] {
+        rig.set_image("web", image);
+        rig.pass(20);
+    }
+    rig.lose_pod("web");
+    rig.pass(60);
+    assert_eq!(
+        (rig.hold("web").as_str(), rig.serving("web", "LEVEL"), rig.restarts("web")),
+        ("RolledBack", vec!["1"; 2], 2)
+    );
+}
+
+#[test]
+fn a_healthy_deploy_on_rejected_values_ends_the_hold() {
+    let mut rig = shielded_web();
+    rig.edit(APP, "LEVEL", "2");
+    rig.pass(30);
+    ask_for_rollback(&mut rig, "web");
+    rig.pass(30);
+    rig.set_image("web", "2");
+    rig.pass(60);
+    assert_eq!(
+        (rig.metrics().workloads("fresh"), rig.serving("web", "LEVEL"), rig.restarts("web")),
+        (1, vec!["2"; 2], 2)
+    );
 }

@@ -1,4 +1,4 @@
-//! The shield: new pods keep their revision's values, and copies come and go. `rollback.rs` has the returns.
+//! The shield: new pods keep their revision's values, and copies come and go. `rollback.rs` has the rollbacks.
 
 use serde_json::{Value, json};
 
@@ -406,4 +406,15 @@ fn turning_it_off_and_on_during_a_hold_finds_the_copies_that_the_pods_read() {
     rig.scale("web", 3);
     rig.pass(10);
     assert_eq!(rig.serving("web", "LEVEL"), ["1"; 3]);
+}
+
+#[test]
+fn opting_out_does_not_make_a_young_pod_on_an_old_copy_fresh() {
+    let mut rig = held_web();
+    rig.scale("web", 3);
+    rig.pass(10);
+    rig.annotate("web", "shield", "false");
+    rig.annotate("web", "strategy", "evict");
+    rig.pass(60);
+    assert_eq!(rig.serving("web", "LEVEL"), ["2"; 3]);
 }
