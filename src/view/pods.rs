@@ -75,7 +75,10 @@ pub(super) async fn pods_by_owner(
         if let Some((_, own)) =
             reports.iter().zip(&mut by_owner).find(|(report, _)| report.workload.pods.contains(&object))
         {
-            own.extend([Pod::reduce(&object)].into_iter().filter(|pod| !pod.terminating));
+            let pod = Pod::reduce(&object);
+            if !pod.terminating {
+                own.push(pod);
+            }
         }
     };
     let listed = allowed(cluster.list(&Collection::pods().within(namespace), None, sort_in).await)?;
@@ -93,7 +96,12 @@ fn has_current_values(report: &WorkloadReport, pod: &Pod) -> bool {
     match (&report.change, report.record.as_ref().and_then(|record| record.restart.as_ref())) {
         (Some(change), _) => change.drifts.iter().all(|drift| has_taken(report, pod, drift)),
         (None, _) if report.has_unread_change() => false,
-        (None, Some(restart)) => !restart.replaces(pod),
+        (None, Some(restart)) => {
+            // Under the shield, an earlier revision's new pods get that revision's values.
+            let is_on_earlier_copies =
+                restart.pods.is_none() && !pod.copies.is_empty() && pod.checksum != restart.checksum;
+            !restart.replaces(pod) && !is_on_earlier_copies
+        }
         (None, None) => true,
     }
 }

@@ -298,5 +298,8 @@ fn a_blank_selector_selects_nothing_for_a_command_that_writes() {
         assert!(output.code == Some(2) && output.stderr.contains("blank selector"), "{output:?}");
     }
     let owned = restart(&t, &[&format!("pod/{}", t.starts("web")[0].pod)]);
-    assert!(owned.code == Some(1) && owned.stderr.contains("belongs to another workload"), "{owned:?}");
+    assert!(
+        owned.code == Some(1) && owned.stderr.contains("its controller is another workload"),
+        "{owned:?}"
+    );
 }

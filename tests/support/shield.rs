@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::api::text;
+use super::api::{items, text};
 use super::cluster::{Cluster, SHARED_NODES};
 use super::process::free_port;
 use super::scope::{Scope, unique};
@@ -51,9 +51,14 @@ impl Scope {
         wait_for(&format!("all pods of {workload} to read copies"), || {
             self.wait_rolled_out(workload);
             let pods = self.pods(app);
-            let Some(early) = pods.iter().find(|pod| pod["metadata"]["annotations"][COPIES].is_null()) else {
-                return Ok(());
+            let record = self.wait_record(workload);
+            let copied = items(&record["shield"]["revisions"]).last().unwrap()["copies"].as_object().unwrap();
+            let lacks_a_copy = |pod: &&Value| {
+                copied.keys().any(|source| {
+                    !text(&pod["metadata"]["annotations"][COPIES]).contains(&format!("{source:?}"))
+                })
             };
+            let Some(early) = pods.iter().find(lacks_a_copy) else { return Ok(()) };
             let name = text(&early["metadata"]["name"]);
             self.evict(name);
             Err(format!("{name} reads its sources"))

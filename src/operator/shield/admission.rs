@@ -253,6 +253,9 @@ async fn current_copies(
     // If time runs out, the pod is shielded from the sources that were copied by then.
     let copies = copies.buffer_unordered(MAX_CONCURRENT_COPIES).take_until(sleep_until(new.deadline));
     let copies: Vec<_> = copies.try_collect().await?;
+    if copies.len() < sources.len().min(MAX_SHIELDED_SOURCES) {
+        tracing::warn!(namespace = %new.namespace, "a new pod is left partly unshielded: the API server did not answer in time");
+    }
     Ok(only_ready(context, new, copies.into_iter().flatten().collect()))
 }
 

@@ -367,3 +367,18 @@ fn a_healthy_deploy_on_rejected_values_ends_the_hold() {
         (1, vec!["2"; 2], 2)
     );
 }
+
+#[test]
+fn a_value_that_fails_after_the_default_bake_is_taken_back_from_every_workload() {
+    let mut rig = shielded();
+    for number in 0..30 {
+        rig.edit(&format!("n{}:{APP}", number / 3), "LEVEL", "1");
+        rig.create(&format!("n{}:w{number}", number / 3), 2, &[APP]);
+    }
+    rig.pass(15);
+    for namespace in 0..10 {
+        rig.edit(&format!("n{namespace}:{APP}"), "LEVEL", "exit-30");
+    }
+    rig.pass(60);
+    assert!(all_serve(&rig, "1") && holds(&rig).iter().all(|hold| hold == "RolledBack"), "{:?}", holds(&rig));
+}
