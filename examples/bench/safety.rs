@@ -32,7 +32,7 @@ struct BadEdit {
     key: &'static str,
     /// `None` deletes the key.
     value: Option<&'static str>,
-    /// When a person reverts it. By then it has shown all its harm.
+    /// When a person reverts it. By then every pod that started on it has failed.
     revert_at: Duration,
 }
 
