@@ -5,7 +5,7 @@ mod support;
 
 use std::io::{IsTerminal, stdin};
 
-use support::{Scope, Start, configmap, deployment, freshen_binary, tool, wait_until};
+use support::{Scope, Start, configmap, deployment, freshen_binary, items, tool, wait_until};
 
 const REPLICAS: usize = 3;
 const APP: &str = "configmap/app";
@@ -68,18 +68,16 @@ fn good_edit(scope: &Scope) {
     println!("\nThe Event:");
     show_event(scope, WEB, "Restarted");
     // The shield can return to these values once the pods have stayed healthy on them for the bake.
-    wait_until("the bake to end", || scope.freshen(&["status", "--check"]).code == Some(0));
+    wait_until("the bake to end", || items(&scope.wait_record(WEB)["shield"]["good"]).len() == 2);
 }
 
 fn bad_edit(scope: &Scope) {
-    println!("\nAdding deployment/worker, which reads configmap/app too:");
-    scope.create(deployment("worker").auto().env_from(APP));
+    println!("\nAdding deployment/worker, which reads configmap/app too, with freshen.dev/canary=true:");
+    scope.create(deployment("worker").auto().annotation("freshen.dev/canary", "true").env_from(APP));
     scope.wait_shielded(WORKER);
     scope.serving("worker").iter().for_each(show);
 
-    println!(
-        "\nA bad edit: setting LOG_LEVEL=crash, on which the program exits. The smaller workload tries it:"
-    );
+    println!("\nA bad edit: setting LOG_LEVEL=crash, on which the program exits. The canary tries it:");
     let (starts, counts) = (scope.starts("worker").len(), scope.ready_counts("web").len());
     scope.edit(APP, "LOG_LEVEL", "crash");
     show(&scope.wait_starts("worker", starts + 1)[starts]);
