@@ -132,7 +132,9 @@ impl WorkloadReport {
         let Some(stored) = self.workload.record.record().cloned() else { return };
         let has_unread_change = self.has_unread_change();
         let misses_a_source = stored.hold.as_ref().is_some_and(|hold| hold.reason == Reason::SourceMissing);
-        if !has_unread_change && !(misses_a_source && self.change.is_none() && !self.from_record.is_empty()) {
+        let may_miss_an_unread_secret =
+            misses_a_source && self.change.is_none() && !self.from_record.is_empty();
+        if !has_unread_change && !may_miss_an_unread_secret {
             return;
         }
         let pending = stored.pending.as_deref();
