@@ -3,7 +3,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     io::{self, IsTerminal},
-    sync::LazyLock,
+    sync::{
+        LazyLock,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
@@ -19,9 +22,11 @@ const MAX_ROWS: usize = 20;
 
 /// Everything that is printed goes through this, so that it appears above the view.
 static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+/// Once a view has ended, printing through [`SCREEN`] would erase its last picture.
+static IS_LIVE: AtomicBool = AtomicBool::new(false);
 
 pub fn above_view<T>(print: impl FnOnce() -> T) -> T {
-    SCREEN.suspend(print)
+    if IS_LIVE.load(Ordering::Relaxed) { SCREEN.suspend(print) } else { print() }
 }
 
 #[derive(Clone)]
@@ -99,6 +104,7 @@ impl LiveView {
 
     /// `title` heads the view, unless the rows name a change.
     pub fn show(&mut self, title: &str, rows: &[LiveRow]) {
+        IS_LIVE.store(true, Ordering::Relaxed);
         let lines = self.lay_out(title, rows);
         for surplus in self.lines.drain(lines.len().min(self.lines.len())..) {
             surplus.finish_and_clear();
@@ -107,6 +113,10 @@ impl LiveView {
         self.lines.resize_with(lines.len(), || SCREEN.add(ProgressBar::new(0)));
         for (bar, line) in self.lines.iter().zip(lines) {
             draw(bar, line);
+        }
+        // indicatif limits how often it draws, and may have skipped the last lines.
+        if let Some(last) = self.lines.last() {
+            last.force_draw();
         }
     }
 
@@ -159,28 +169,35 @@ impl Drop for LiveView {
         for line in self.lines.drain(..) {
             line.abandon();
         }
+        IS_LIVE.store(false, Ordering::Relaxed);
     }
 }
 
 fn draw(bar: &ProgressBar, line: Line) {
-    let template = match line {
+    // Each of these calls may draw, so the style comes first.
+    let set_template = |template: &str| {
+        bar.set_style(
+            ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()),
+        );
+    };
+    match line {
         Line::Heading(text) => {
+            set_template("{wide_msg}");
             bar.set_message(escape(&text));
-            "{wide_msg}".to_owned()
         }
         Line::Bar { label, state, done, total, note } => {
-            bar.set_prefix(escape(&label));
-            bar.set_message(escape(&note));
+            let colour = if uses_colour() { colour_of(state) } else { "" };
+            set_template(&format!(
+                "  {{prefix}}  {{bar:20{colour}}} {{pos:>3}}/{{len:3}} {{wide_msg:{colour}}}"
+            ));
             bar.update(|progress| {
                 progress.set_len(total.into());
                 progress.set_pos(done.into());
             });
-            let colour = if uses_colour() { colour_of(state) } else { "" };
-            format!("  {{prefix}}  {{bar:20{colour}}} {{pos:>3}}/{{len:3}} {{wide_msg:{colour}}}")
+            bar.set_prefix(escape(&label));
+            bar.set_message(escape(&note));
         }
-    };
-    bar.set_style(ProgressStyle::with_template(&template).unwrap_or_else(|_| ProgressStyle::default_bar()));
-    bar.force_draw();
+    }
 }
 
 fn colour_of(state: State) -> &'static str {

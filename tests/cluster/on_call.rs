@@ -198,10 +198,10 @@ fn plan_and_explain_tell_a_reload_from_a_restart() {
 }
 
 /// What `freshen` draws on a terminal of 120 columns. `script` gives it one.
-fn on_terminal(t: &Scope, arguments: &str, no_colour: &str) -> String {
+fn on_terminal(t: &Scope, arguments: &str, variables: &[(&str, &str)]) -> String {
     let line = format!("stty cols 120 rows 40; {} {arguments}", freshen_binary().display());
     let mut command = t.command("script".as_ref(), &["--quiet", "--return", "--command", &line, "/dev/null"]);
-    t.spawn(command.env("TERM", "xterm").env("NO_COLOR", no_colour)).finish().success()
+    t.spawn(command.env("TERM", "xterm").envs(variables.iter().copied())).finish().success()
 }
 
 #[test]
@@ -220,16 +220,16 @@ fn a_terminal_gets_bars_in_colour_unless_that_is_declined_and_a_pipe_gets_plain_
     t.add_node(&[]);
     t.edit(APP, "LEVEL", "2");
 
-    let waited = on_terminal(&t, "wait", "");
+    let waited = on_terminal(&t, "wait", &[]);
     for part in ["configmap/app (LEVEL): ", "wave 1", "2/2", "2 of 2 done", "█", GREEN] {
         assert!(waited.contains(part), "{part}: {waited}");
     }
-    let restarted = on_terminal(&t, "restart deploy/api", "1");
+    let restarted = on_terminal(&t, "restart deploy/api", &[("NO_COLOR", "1")]);
     assert!(
         restarted.contains("█") && restarted.contains("1 of 1 done") && !restarted.contains(GREEN),
         "{restarted}"
     );
-    let drained = on_terminal(&t, &format!("drain {node}"), "");
+    let drained = on_terminal(&t, &format!("drain {node}"), &[]);
     assert!(drained.contains(&format!("node/{node}: ")) && drained.contains("drained"), "{drained}");
     let piped = t.freshen(&["wait"]);
     assert!(piped.stdout.ends_with(": fresh\n") && !(piped.stdout + &piped.stderr).contains('\x1b'));
