@@ -110,6 +110,51 @@ check_shield() {
   pass "$helm sends the webhook only the pods of namespaces in which freshen works"
 }
 
+# checksum_of SETTING: what makes a change of recipes replace freshen's pods.
+checksum_of() { render --set "$1" | grep checksum/recipes:; }
+
+check_reload() {
+  local setting form own='reloadRecipes[0].name=own,reloadRecipes[0]' first second
+  for setting in reloadRecipes=nginx 'reloadRecipes={1}' 'reloadRecipes[0].exec={true}' 'reloadRecipes[0].name=Own' \
+    "$own.command={a}" "$own.exec=a" "$own.exec={nginx -t}" "$own.check={kill,1}" "$own.http.port=80" kubeletDelay=90; do
+    rejects "$setting"
+  done
+  rejects 'reloadRecipes={apache}' "names apache, but the shipped recipes are files, haproxy, nginx"
+  rejects 'reloadRecipes[0]=nginx,reloadRecipes[1].name=nginx' "two recipes named nginx"
+  rejects "$own.exec={a},$own.http.port=80,$own.http.path=/" "both exec and http"
+  pass "$helm refuses a recipe that cannot work"
+
+  quietly render --kube-version 1.30.0
+  lacks '[Rr]ecipes|-reload|kubelet-delay|pods/(exec|portforward)'
+  # As after an upgrade with --reuse-values from a release before these values.
+  alike replicas=2 reloadRecipes=null,kubeletDelay=null
+  for form in namespaces=null 'namespaces={a}'; do
+    quietly render --set "$form,reloadRecipes={nginx,files}"
+    says 'resources: [pods] verbs: [get, patch]' 'resources: [pods/exec] verbs: [get, create]'
+    lacks pods/portforward
+    quietly render --set "$form,reloadRecipes={prometheus,sighup}"
+    says 'resources: [pods/portforward] verbs: [get, create]'
+    quietly render --set "$form,reloadRecipes={prometheus},dryRun=true" --kube-version 1.30.0
+    renders --reload-recipes=
+    lacks 'pods/|verbs: .*patch|kind: ValidatingAdmissionPolicy'
+  done
+  pass "$helm grants the rights to reload only for recipes that need them, and none for a dry run"
+
+  quietly render "${everything[@]}" --kube-version 1.30.0
+  renders '--reload-recipes=/etc/freshen/recipes/recipes.yaml$' '--kubelet-delay=2m30s$'
+  says 'recipes.yaml: | - check: - nginx - -t exec: - nginx - -s - reload name: nginx - check: - sh' 'port: 9093 name: own' \
+    'mountPath: /etc/freshen/recipes name: recipes' 'configMap: name: freshen-restarter-recipes name: recipes' \
+    'policyName: freshen-restarter-reload validationActions: [Deny]' '[[\"nginx\",\"-t\"],[\"nginx\",\"-s\",\"reload\"],[\"sh\",'
+  first=$(checksum_of "$own.exec={a}") second=$(checksum_of "$own.exec={b}")
+  [[ $first != "$second" ]] || die "a changed recipe does not replace the pods"
+  alike 'reloadRecipes={nginx,files}' 'reloadRecipes={files,nginx}'
+  quietly render --set 'reloadRecipes={nginx}' --kube-version 1.29.4
+  lacks 'kind: ValidatingAdmissionPolicy'
+  quietly render --set 'reloadRecipes={nginx},namespaces={a}' --kube-version 1.30.0
+  lacks 'kind: (ValidatingAdmissionPolicy|Cluster)'
+  pass "$helm mounts the recipes, replaces the pods when they change, and adds the policy where it can"
+}
+
 for helm in helm3 helm4; do
   quietly "$helm" lint --strict "$chart"
   quietly "$helm" lint --strict "$chart" "${everything[@]}"
@@ -178,6 +223,7 @@ for helm in helm3 helm4; do
   pass "$helm keeps the label by which --all skips freshen"
 
   check_shield
+  check_reload
 done
 
 version=$(scripts/version.sh)

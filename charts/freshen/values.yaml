@@ -87,6 +87,21 @@ window: ""
 # A rollout that makes no progress for this long has failed. 0s for never.
 rolloutTimeout: 10m
 
+# --- Reloading in place ---
+
+# The recipes that a workload's freshen.dev/reload may name: see docs/reload.md. Each is the name of one in recipes.yaml
+# (nginx, haproxy, prometheus, sighup, files), or a whole recipe. Any recipe adds the rights to patch pods and to run
+# commands in them, and one with `http` the right to forward their ports: see docs/security.md. For example:
+#   - nginx
+#   - name: alertmanager
+#     container: alertmanager   # by default, the first that mounts a ConfigMap or Secret
+#     check: [amtool, check-config, /etc/alertmanager/alertmanager.yml]
+#     http: {port: 9093, path: /-/reload, method: POST}   # or exec: [PROGRAM, ARGUMENT], or neither
+reloadRecipes: []
+# The longest that a kubelet takes to update mounted files. A reload waits this long if the image has no sha256sum.
+# Empty for 90s, which fits the kubelet's default syncFrequency of 1m.
+kubeletDelay: ""
+
 # --- The shield ---
 
 # [configmaps] or [configmaps, secrets], of those in `sources`. New pods then start on immutable copies of the values that

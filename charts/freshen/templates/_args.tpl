@@ -19,6 +19,7 @@ false or 0 is not the default, the value is made a string. */}}
   "exclude-namespaces" .Values.excludeNamespaces
   "kinds" (include "freshen.kinds" .)
   "kinds-file" (and .Values.extraKinds "/etc/freshen/kinds/kinds.yaml")
+  "kubelet-delay" .Values.kubeletDelay
   "leader-elect" (not .Values.dryRun)
   "lease-name" (and (not .Values.dryRun) (include "freshen.fullname" .))
   "listen" .Values.listen
@@ -31,6 +32,7 @@ false or 0 is not the default, the value is made a string. */}}
   "namespaces" .Values.namespaces
   "notify-format" (and .Values.notify.existingSecret .Values.notify.format)
   "prometheus-url" .Values.prometheusUrl
+  "reload-recipes" (and .Values.reloadRecipes "/etc/freshen/recipes/recipes.yaml")
   "rollout-timeout" .Values.rolloutTimeout
   "settle" .Values.settle
   "shared-sources" .Values.sharedSources

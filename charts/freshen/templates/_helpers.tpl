@@ -33,6 +33,11 @@
 {{- splitList ":" .Values.listen | last -}}
 {{- end -}}
 
+{{/* Not empty if the cluster has ValidatingAdmissionPolicy. This goes by the version, since `helm template` knows no kinds. */}}
+{{- define "freshen.hasPolicies" -}}
+{{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}true{{ end -}}
+{{- end -}}
+
 {{/* `freshen run --all` knows freshen by this name, so no value changes it. */}}
 {{- define "freshen.selector" -}}
 app.kubernetes.io/name: freshen

@@ -72,6 +72,7 @@ Every right that freshen has, each with its reason. docs/security.md lists them 
   resources: [events]
   verbs: [create]
 {{- end }}
+{{- include "freshen.rules.reload" (first .) }}
 {{- if $namespace }}
 {{ include "freshen.rules.namespace" $namespace }}
 {{- else }}
@@ -98,6 +99,30 @@ Every right that freshen has, each with its reason. docs/security.md lists them 
   verbs: [list, watch]
 {{- end }}
 {{- include "freshen.rules.shield" (first .) }}
+{{- end }}
+{{- end -}}
+
+{{/* What recipes add. A WebSocket is opened with a get, and newer API servers ask for create as well. */}}
+{{- define "freshen.rules.reload" -}}
+{{- if include "freshen.reloads" . }}
+# Annotate a pod, so that its kubelet refreshes the files, and see how it is just before its reload.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, patch]
+# Prove that the files have arrived, and run a recipe's commands.
+- apiGroups: [""]
+  resources: [pods/exec]
+  verbs: [get, create]
+{{- $requests := false }}
+{{- range include "freshen.recipes" . | fromYamlArray }}
+  {{- $requests = or $requests .http }}
+{{- end }}
+{{- if $requests }}
+# Send a recipe's request.
+- apiGroups: [""]
+  resources: [pods/portforward]
+  verbs: [get, create]
+{{- end }}
 {{- end }}
 {{- end -}}
 

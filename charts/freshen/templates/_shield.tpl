@@ -36,11 +36,6 @@ An upgrade with --reuse-values may bring `shield` to a release that has no shiel
 {{- end -}}
 {{- end -}}
 
-{{/* Not empty if the cluster has ValidatingAdmissionPolicy. This goes by the version, since `helm template` knows no kinds. */}}
-{{- define "freshen.shield.confined" -}}
-{{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}true{{ end -}}
-{{- end -}}
-
 {{/*
 The matchExpressions for the namespaces whose pods are sent to the webhook. A term of namespaceSelector that a webhook's
 selector cannot express, as with < and >, is left out: freshen is then asked about more pods, and leaves them alone.

@@ -1,12 +1,18 @@
 {{- $annotations := .Values.podAnnotations | default dict }}
 {{- $volumes := .Values.extraVolumes | default list }}
 {{- $mounts := .Values.extraVolumeMounts | default list }}
+{{- /* The kinds and the recipes are read at start-up, so a change to either has to replace the pods. */}}
 {{- with .Values.extraKinds }}
-  {{- /* The file is read at start-up, so a change to it has to replace the pods. */}}
   {{- $annotations = merge (dict "checksum/kinds" (toYaml . | sha256sum)) $annotations }}
   {{- $source := dict "name" (printf "%s-kinds" (include "freshen.fullname" $)) }}
   {{- $volumes = append $volumes (dict "name" "kinds" "configMap" $source) }}
   {{- $mounts = append $mounts (dict "name" "kinds" "mountPath" "/etc/freshen/kinds" "readOnly" true) }}
+{{- end }}
+{{- with include "freshen.recipes" . }}
+  {{- $annotations = merge (dict "checksum/recipes" (sha256sum .)) $annotations }}
+  {{- $source := dict "name" (printf "%s-recipes" (include "freshen.fullname" $)) }}
+  {{- $volumes = append $volumes (dict "name" "recipes" "configMap" $source) }}
+  {{- $mounts = append $mounts (dict "name" "recipes" "mountPath" "/etc/freshen/recipes" "readOnly" true) }}
 {{- end }}
 {{- if eq (include "freshen.shield.issuer" .) "cert-manager" }}
   {{- $source := dict "secretName" (printf "%s-tls" (include "freshen.shield.name" .)) }}

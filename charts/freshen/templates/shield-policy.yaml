@@ -1,4 +1,4 @@
-{{- if and (include "freshen.shield" .) (include "freshen.shield.confined" .) }}
+{{- if and (include "freshen.shield" .) (include "freshen.hasPolicies" .) }}
 {{- $name := include "freshen.shield.name" . -}}
 # RBAC cannot limit a create by name, a delete by label, or an update to one field. This does, for freshen's account alone.
 apiVersion: admissionregistration.k8s.io/v1

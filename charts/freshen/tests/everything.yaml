@@ -16,6 +16,10 @@ maxConcurrent: 0
 maxRestarts: 0
 window: Mon,Wed 22:00-02:00 Europe/Berlin; Sat
 rolloutTimeout: 0s
+reloadRecipes:
+  - nginx
+  - {name: own, container: main, check: [sh, -c, 'test "$A" \< 1'], http: {port: 9093, path: /-/reload, method: PUT}}
+kubeletDelay: 2m30s
 shield: [configmaps, secrets]
 shieldWebhook: {port: 10250, certManager: {enabled: true}}
 listen: "[::]:9090"
