@@ -1,9 +1,11 @@
-.PHONY: test upgrade bench soak fuzz demo lint chart context deploy image image-offline e2e tools
+.PHONY: test upgrade bench bench-reload soak fuzz demo lint chart context deploy image image-offline image-programs e2e tools
 
 # Set these on the command line. The environment does not count, so that no cluster is chosen by accident.
 CONTEXT =
 IMAGE = localhost/freshen:$(shell scripts/version.sh)
 APP_IMAGE = docker.io/library/busybox:1.37
+# The repository of the images that `make image-programs` packs. Without it, `make e2e` leaves reloading out.
+PROGRAMS =
 BUILDER = $(or $(shell command -v docker || command -v podman || command -v buildah),docker)
 
 test: tools
@@ -22,6 +24,10 @@ upgrade: tools
 bench: tools
 	cargo build --locked --release
 	cargo run --locked --example bench -- target/release/freshen $(BENCH)
+
+bench-reload:
+	@scripts/tools.sh helm4 kubectl jq
+	@scripts/bench-reload.sh '$(CONTEXT)' '$(IMAGE)' '$(or $(PROGRAMS),localhost/programs)'
 
 soak: tools
 	SEQUENCES=15000 cargo test --locked --profile soak --lib the_promises_hold
@@ -59,9 +65,12 @@ image:
 image-offline:
 	scripts/image-offline.sh $(IMAGE) localhost/app:e2e
 
+image-programs:
+	scripts/image-programs.sh $(or $(PROGRAMS),localhost/programs)
+
 e2e:
 	@scripts/tools.sh helm3 helm4 kubectl
-	@scripts/e2e.sh '$(CONTEXT)' '$(IMAGE)' '$(APP_IMAGE)'
+	@scripts/e2e.sh '$(CONTEXT)' '$(IMAGE)' '$(APP_IMAGE)' '$(PROGRAMS)'
 
 tools:
 	@scripts/tools.sh

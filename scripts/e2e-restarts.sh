@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the chart, cluster-wide and then with Roles only, and checks that changes reach containers.
-# Takes the arguments of scripts/e2e.sh.
+# Takes the first three arguments of scripts/e2e.sh.
 set -Eeuo pipefail
 cd "$(dirname "$0")/.."
 source scripts/e2e-common.sh

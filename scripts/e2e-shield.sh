@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Turns the shield on with the chart, and checks which values containers get, and what freshen's account may write.
-# Takes the arguments of scripts/e2e.sh.
+# Takes the first three arguments of scripts/e2e.sh.
 set -Eeuo pipefail
 cd "$(dirname "$0")/.."
 source scripts/e2e-common.sh
