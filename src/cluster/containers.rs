@@ -85,7 +85,8 @@ async fn exec(cluster: &Cluster, at: Container<'_>, command: &[String]) -> Resul
     let status = futures::future::OptionFuture::from(process.take_status());
     let (stdout, stderr, status) =
         tokio::join!(read_start(process.stdout()), read_start(process.stderr()), status);
-    let outcome = status.flatten().and_then(|status| outcome_of(&status, stdout, &stderr));
+    let program = command.first().map_or("", String::as_str);
+    let outcome = status.flatten().and_then(|status| outcome_of(program, &status, stdout, &stderr));
     outcome.ok_or_else(|| Error::failed(&action, "the container or its kubelet went away"))
 }
 
@@ -99,26 +100,28 @@ async fn read_start(stream: Option<impl AsyncRead + Unpin>) -> Vec<u8> {
     start
 }
 
-/// `None` if the command did not run to its end. Each container runtime reports a missing program in its own
-/// way: containerd in the status, CRI-O in the output, and Docker with a shell's exit codes.
-fn outcome_of(status: &Status, stdout: Vec<u8>, stderr: &[u8]) -> Option<ExecOutcome> {
+/// `None` if the command did not run to its end. A program that cannot be started is reported by containerd in
+/// the status, and by CRI-O in the output.
+fn outcome_of(program: &str, status: &Status, stdout: Vec<u8>, stderr: &[u8]) -> Option<ExecOutcome> {
     if status.status.as_deref() == Some("Success") {
         return Some(ExecOutcome::Exited { code: 0, stdout });
     }
-    let is_from_runtime = |text: &str| {
-        text.contains("executable file") || (text.contains("exec: \"") && text.contains("no such file"))
-    };
-    if is_from_runtime(status.message.as_deref().unwrap_or_default())
-        || is_from_runtime(&String::from_utf8_lossy(stderr))
+    if says_cannot_start(status.message.as_deref().unwrap_or_default(), program)
+        || says_cannot_start(&String::from_utf8_lossy(stderr), program)
     {
         return Some(ExecOutcome::NoSuchProgram);
     }
     let causes = status.details.as_ref()?.causes.as_ref()?;
     let exit = causes.iter().find(|cause| cause.reason.as_deref() == Some("ExitCode"))?;
-    Some(match exit.message.as_ref()?.parse().ok()? {
-        126 | 127 => ExecOutcome::NoSuchProgram,
-        code => ExecOutcome::Exited { code, stdout },
-    })
+    Some(ExecOutcome::Exited { code: exit.message.as_ref()?.parse().ok()?, stdout })
+}
+
+/// Looks for the words of runc and of crun. They have to name this very program, since a check may refuse its
+/// files in the same words about another, and no restart may follow a refusal.
+fn says_cannot_start(text: &str, program: &str) -> bool {
+    // Each layer that passes the message on may have escaped its quotes.
+    let text = text.replace('\\', "");
+    text.contains(&format!("exec: \"{program}\": ")) || text.contains(&format!("executable file `{program}`"))
 }
 
 /// kube's task would outlive a call that is given up.
@@ -167,25 +170,42 @@ mod tests {
 
     use super::*;
 
+    /// The exit code of `nginx`, or `Some(None)` if it could not be started.
     fn code_of(status: Value, stderr: &str) -> Option<Option<i32>> {
-        let outcome = outcome_of(&serde_json::from_value(status).unwrap(), Vec::new(), stderr.as_bytes())?;
+        let status = serde_json::from_value(status).unwrap();
+        let outcome = outcome_of("nginx", &status, Vec::new(), stderr.as_bytes())?;
         Some(if let ExecOutcome::Exited { code, .. } = outcome { Some(code) } else { None })
     }
 
+    fn exit(code: &str) -> Value {
+        json!({"status": "Failure", "details": {"causes": [{"reason": "ExitCode", "message": code}]}})
+    }
+
+    fn failure(message: &str) -> Value {
+        json!({"status": "Failure", "message": message})
+    }
+
     #[test]
-    fn a_file_that_the_program_misses_is_not_taken_for_a_missing_program() {
-        let exit = |code: &str| json!({"status": "Failure", "details": {"causes": [{"reason": "ExitCode", "message": code}]}});
-        assert_eq!(
-            code_of(exit("1"), r#"open() "/etc/a.conf" failed (2: no such file or directory)"#),
-            Some(Some(1))
-        );
-        assert_eq!(code_of(exit("127"), ""), Some(None));
-        assert_eq!(code_of(exit("255"), r#"exec: "nginx": executable file not found in $PATH"#), Some(None));
-        let failure = |message: &str| json!({"status": "Failure", "message": message});
-        assert_eq!(
-            code_of(failure(r#"exec: "/bin/x": stat /bin/x: no such file or directory"#), ""),
-            Some(None)
-        );
+    fn what_the_program_misses_is_not_taken_for_a_missing_program() {
+        for stderr in [
+            r#"open() "/etc/a.conf" failed (2: no such file or directory)"#,
+            r#"cannot load a plugin: exec: "helper": executable file not found in $PATH"#,
+        ] {
+            assert_eq!(code_of(exit("1"), stderr), Some(Some(1)), "{stderr}");
+        }
         assert_eq!(code_of(failure("container is in CONTAINER_EXITED state"), ""), None);
+    }
+
+    #[test]
+    fn a_program_that_cannot_be_started_is_known_by_the_words_of_the_runtime() {
+        for text in [
+            r#"exec: "nginx": executable file not found in $PATH"#,
+            r#"exec: "nginx": permission denied"#,
+            r#"exec: \"nginx\": stat nginx: no such file or directory"#,
+            "executable file `nginx` not found in $PATH",
+        ] {
+            assert_eq!(code_of(failure(text), ""), Some(None), "{text}");
+            assert_eq!(code_of(exit("255"), text), Some(None), "{text}");
+        }
     }
 }

@@ -41,6 +41,11 @@ impl Reloader<'_> {
         let called = timeout(CALL_TIMEOUT, self.containers.exec(container, command.words())).await;
         match called.map_err(|_| self.after_hang(&what, pod))?? {
             ExecOutcome::Exited { code: 0, .. } => Ok(()),
+            // These are the codes of a shell, and of Docker, for a program that is missing or not executable.
+            ExecOutcome::Exited { code: code @ (126 | 127), .. } => Err(Setback::CannotRun(format!(
+                "{what} exited {code} in pod {}, which means that a program cannot be started",
+                pod.name
+            ))),
             ExecOutcome::Exited { code, .. } => {
                 Err(Setback::Refused(format!("{what} exited {code} in pod {}", pod.name)))
             }
