@@ -81,6 +81,8 @@ run_on() {
   names=$(pods "$1") || return
   prints "$2" grep -c . <<<"$names" || return
   for pod in $names; do
+    # A container takes commands before its status names it, and app_state reads that status.
+    prints true field "$pod" '{.status.containerStatuses[0].ready}' || return
     prints "$3" refers_to "$pod" && prints "$4 $4 $4 $5" reads "$pod" || return
   done
 }
