@@ -20,6 +20,7 @@ mod kinds;
 mod kubeconfig;
 mod kubectl;
 mod lifecycle;
+mod manual;
 mod migration;
 mod missing;
 mod monitoring;
