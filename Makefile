@@ -51,6 +51,7 @@ lint:
 chart:
 	@scripts/tools.sh helm3 helm4 kubectl promtool jq
 	@scripts/check-chart.sh
+	@scripts/check-integrations.sh
 
 context:
 	@scripts/check-context.sh
