@@ -356,6 +356,9 @@ impl<'a> Rollback<'a> {
         }
         for (name, before) in restart.from.iter().filter(|(name, _)| !self.entries.contains_key(*name)) {
             let Some(entry) = record.sources.get_mut(name) else { continue };
+            if entry.values.sum() == before.values.sum() {
+                continue;
+            }
             let rejected = std::mem::replace(entry, before.clone());
             // This source may be the one at fault, so its correction has to end the hold too.
             if let Some(rolled_back) = &mut record.rolled_back {

@@ -31,6 +31,8 @@ struct Exposure {
     let_through: BTreeSet<(usize, Option<String>)>,
     /// A person has changed the template, which takes the current values until this time.
     is_open_until: Duration,
+    /// The sources' values at freshen's last restart for a change, which are those that a rollback rejects.
+    restarted_on: [Option<String>; 3],
     last_restart_was_a_rollback: bool,
 }
 
@@ -54,6 +56,9 @@ impl Containment {
             matches!(step, Step::Undo(_) | Step::Replace(_) | Step::RestartContainers(_));
         self.has_seen_a_failure |= world.workloads.values().flat_map(|it| &it.pods).any(has_crashed);
 
+        // A deploy that lacks a required source gets that source as soon as it is there.
+        let lacks_a_source = source_values(world)[..2].contains(&None);
+        let informed_from = if lacks_a_source { None } else { informed_from };
         for exposure in self.workloads.values_mut() {
             // An operator that lags may restart on any value that the source has had meanwhile.
             if world.store.now < exposure.is_open_until || informed_from.is_none() {
@@ -66,6 +71,7 @@ impl Containment {
     pub fn note_restart(&mut self, entry: &AuditEntry, world: &World) {
         let exposure = self.workloads.get_mut(entry.workload.as_str()).unwrap();
         exposure.last_restart_was_a_rollback = false;
+        exposure.restarted_on = source_values(world);
         exposure.let_through.extend(source_values(world).into_iter().enumerate());
     }
 
@@ -85,18 +91,18 @@ impl Containment {
     }
 
     /// A pod has been created with `values`, and an informed operator has answered for it.
-    pub fn check_pod(&self, entry: &AuditEntry, workload: &Value, values: &Values, world: &World) -> Verdict {
+    pub fn check_pod(&self, entry: &AuditEntry, workload: &Value, values: &Values) -> Verdict {
         let name = entry.workload.as_str();
         let exposure = &self.workloads[name];
         let rejected = &record(workload)["rolledBack"]["sources"];
         let is_held =
             record(workload)["hold"]["reason"] == "RolledBack" && entry.time > exposure.is_open_until;
 
-        for (position, current) in source_values(world).into_iter().enumerate() {
+        for (position, tried) in exposure.restarted_on.iter().enumerate() {
             let source = SOURCES[position];
             let (_kind, source_name) = source.split_once('/').unwrap();
             let value = values.get(&format!("{source_name}:{KEY}")).cloned();
-            if is_held && !rejected[source].is_null() && value == current {
+            if is_held && !rejected[source].is_null() && value == *tried {
                 return Err(format!("shield: a pod of {name} started on the rejected {source}"));
             }
             if !exposure.let_through.contains(&(position, value.clone())) {

@@ -173,7 +173,7 @@ impl Oracle {
                 Err(format!("promise 3: pod {} was evicted, though its successor cannot start", pod.key.name))
             }
             Operation::Admit { workload, values } if was_informed => {
-                self.containment.check_pod(entry, workload, values, world)
+                self.containment.check_pod(entry, workload, values)
             }
             Operation::Evict(_) | Operation::Delete(_) | Operation::Admit { .. } => Ok(()),
         };
