@@ -132,7 +132,7 @@ broken_configuration() {
   local first output
   read -r first _ <<<"$(pods_of broken)"
   set_nginx broken two "$BAD_WORD;"
-  await_event broken ReloadFailed "the check \`nginx -t\` exited 1 in pod $first"
+  await_event broken ReloadFailed "the recipe's check (nginx) exited 1 in pod $first"
   output=$(kubectl -n "$app" exec "$first" -- nginx -t 2>&1) && die "nginx accepts the broken file"
   [[ $output == *"$BAD_WORD"* ]] || die "the check's output lacks the word that the logs are searched for: $output"
   serves broken one

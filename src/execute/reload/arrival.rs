@@ -53,7 +53,11 @@ impl Files {
             if body.copy_id() != *allowed {
                 return Ok(None);
             }
-            let changed = order.run.keys.get(name).into_iter().flatten();
+            if !order.run.sources.0.contains_key(name) {
+                continue;
+            }
+            // A tenant can write the run's keys, and they become parts of paths.
+            let changed = order.run.keys.get(name).into_iter().flatten().filter(|key| !key.contains('/'));
             let mut hashes: Hashes = changed.map(|key| (key.clone(), None)).collect();
             for (key, value) in body.plain_values(name.kind).unwrap_or_default() {
                 let hex = Sha256::digest(&value).iter().map(|byte| format!("{byte:02x}")).collect();

@@ -8,8 +8,8 @@ use super::{ReloadStep, Reloader};
 use crate::{
     cluster::Cluster,
     decide::{ReloadOrder, reload_container},
-    model::{CopyIds, PodSet, Recipe, SmallMap, SourceVersions, show_duration},
-    state::{ReloadRun, Workload},
+    model::{CopyIds, PodSet, Recipe, SmallMap, SourceBody, SourceRef, SourceVersions, show_duration},
+    state::{ReloadRun, Values, Workload},
 };
 
 pub struct ManualReload<'a> {
@@ -41,7 +41,8 @@ impl ManualReload<'_> {
                 if last.as_ref() != Some(&step) {
                     report(&step);
                 }
-                match last.insert(step) {
+                last = Some(step.clone());
+                match step {
                     ReloadStep::Done { .. } => return Ok(()),
                     ReloadStep::Waiting(_) if self.order().await?.values != order.values => {
                         return Err("a source has changed during the reload".into());
@@ -66,9 +67,11 @@ impl ManualReload<'_> {
             let read = cluster.source(&name.resolve(&workload.id.namespace), None).await;
             let (as_of, body) = read.map_err(|error| error.to_string())?;
             sources.0.insert(name.clone(), body.as_ref().map_or(as_of, |body| body.metadata.version));
-            values.insert(name.clone(), body.unwrap_or_default().copy_id());
-            // No key is known to have changed, so the files of all present keys are compared.
-            keys.insert(name.clone(), Vec::new());
+            let body = body.unwrap_or_default();
+            values.insert(name.clone(), body.copy_id());
+            if let Some(removed) = removed_keys(workload, name, &body) {
+                keys.insert(name.clone(), removed);
+            }
         }
         if values.is_empty() {
             return Err(format!("container {container} mounts no file that the kubelet updates"));
@@ -86,4 +89,19 @@ impl ManualReload<'_> {
         };
         Ok(ReloadOrder { recipe: Some(recipe.clone()), run, pods: PodSet::of(&pods), values })
     }
+}
+
+/// The files of all present keys are compared anyway. Only the record can tell which files have to be gone,
+/// and it cannot if it has only a sum.
+fn removed_keys(workload: &Workload, name: &SourceRef, current: &SourceBody) -> Option<Vec<String>> {
+    let Some(record) = workload.record.record() else { return Some(Vec::new()) };
+    let present = current.plain_values(name.kind).unwrap_or_default();
+    let before_restart = record.restart.as_ref().and_then(|restart| restart.from.get(name));
+    let mut removed = Vec::new();
+    for entry in record.sources.get(name).into_iter().chain(before_restart) {
+        let Values::Keys { filter, digests } = &entry.values else { return None };
+        let recorded = digests.within(filter).map(|(key, _)| key);
+        removed.extend(recorded.filter(|key| !present.contains_key(key.as_str())).cloned());
+    }
+    Some(removed)
 }

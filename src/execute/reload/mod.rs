@@ -27,6 +27,7 @@ use crate::{
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// If a Ready pod cannot be reached for this long, the recipe cannot run at all.
 const MAX_UNREACHABLE: Duration = Duration::from_secs(60);
+const SOURCE_HAS_CHANGED: &str = "a source has changed again";
 const OBSERVATION_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The outcome of one step.
@@ -60,7 +61,7 @@ impl From<Error> for Setback {
         match error.code() {
             Some(403) => Setback::CannotRun(error.to_string()),
             // The pod has gone, or another has its name. The next list shows that.
-            Some(404 | 409 | 422) => Setback::NotYet(error.to_string()),
+            Some(404 | 409) => Setback::NotYet(error.to_string()),
             Some(_) | None => Setback::Unreachable(error.to_string()),
         }
     }
@@ -101,6 +102,8 @@ impl<'a> Reloader<'a> {
     /// at worst.
     pub async fn step(&mut self) -> Result<ReloadStep, Error> {
         let ReloadOrder { recipe, run, pods: old_pods, .. } = self.order;
+        // Only steps in a row count towards giving up.
+        let unreachable_since = self.unreachable_since.take();
         let pods = self.cluster.pods(self.workload, None).await?;
         let now = self.cluster.now();
         let batch = match next_reload_move(run, old_pods, &pods, now) {
@@ -118,12 +121,12 @@ impl<'a> Reloader<'a> {
         };
         let Some(recipe) = recipe else { return Ok(ReloadStep::Waiting("the reload has stopped".into())) };
         let Some(files) = Files::read(self.cluster, &self.workload.id.namespace, self.order).await? else {
-            return Ok(ReloadStep::Waiting("a source has changed again".into()));
+            return Ok(ReloadStep::Waiting(SOURCE_HAS_CHANGED.into()));
         };
 
         let outcomes = join_all(batch.iter().map(|pod| self.reload_pod(recipe, pod, &files))).await;
         let setback = outcomes.into_iter().filter_map(Result::err).min();
-        let unreachable_since = self.unreachable_since.take().unwrap_or(now);
+        let unreachable_since = unreachable_since.unwrap_or(now);
         Ok(match setback {
             None => ReloadStep::Moved(batch.iter().map(|pod| pod.name.clone()).collect()),
             Some(Setback::Refused(cause)) => ReloadStep::Failed(cause),
@@ -150,6 +153,13 @@ impl<'a> Reloader<'a> {
     async fn try_to_reload_pod(&self, recipe: &Recipe, pod: &Pod, files: &Files) -> Result<(), Setback> {
         let container = self.container_in(recipe, pod)?;
         let arrival = self.await_files(container, pod, files).await?;
+
+        // Without a proof, nothing else would show that the kubelet has brought a later edit meanwhile.
+        if arrival == Arrival::Assumed
+            && Files::read(self.cluster, container.namespace, self.order).await?.is_none()
+        {
+            return Err(Setback::NotYet(SOURCE_HAS_CHANGED.into()));
+        }
 
         // The wait may have been long, and the pod is to be compared with itself just before the reload.
         let before = Pod::reduce(&self.cluster.get::<Object>(&self.pods(), &pod.name).await?);

@@ -37,7 +37,8 @@ impl Reloader<'_> {
         container: Container<'_>,
         pod: &Pod,
     ) -> Result<(), Setback> {
-        let what = format!("the {role} `{}`", command.words().join(" "));
+        // An argument may hold a token.
+        let what = format!("the recipe's {role} ({})", command.program());
         let called = timeout(CALL_TIMEOUT, self.containers.exec(container, command.words())).await;
         match called.map_err(|_| self.after_hang(&what, pod))?? {
             ExecOutcome::Exited { code: 0, .. } => Ok(()),
