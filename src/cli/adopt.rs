@@ -123,7 +123,7 @@ impl Args {
             ));
         }
         if plan.deletes_pending_record() {
-            say("An earlier adoption was cut short; its pending release record makes way.");
+            say("An earlier adoption was cut short; its pending release record will be deleted.");
         }
         if self.dry_run {
             say(format_args!("Dry run: release {release} can be made from {chart}. Nothing was written."));

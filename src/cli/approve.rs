@@ -18,11 +18,11 @@ use crate::{
 
 const NOTHING_PENDING: &str = "has no pending change that matches, so there is nothing to approve";
 
-/// Let the pending change, and only that one, past the gates that hold it
+/// Let a held change through; a later edit needs a new approval
 #[derive(clap::Args)]
 #[command(
-    after_help = "It passes the order (after and waves), a canary, a halt, an invalid value, a window, a limit, \
-    an undo and notify. A change that was rolled back is tried again. A workload on notify is approved only by \
+    after_help = "An approval skips the order (after and waves), the canary, the window and the limits, and lifts \
+    Halted, Invalid, Undone and Notify. A change that was rolled back is tried again. A workload on notify is approved only by \
     its own name. A pause is never lifted.\n\n\
     Example:\n  freshen approve secret/db -A    # an emergency rotation"
 )]

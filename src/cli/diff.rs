@@ -58,7 +58,8 @@ type Readers = BTreeMap<(String, CopyRef), Vec<(WorkloadId, KeyFilter)>>;
 impl Args {
     pub async fn run(self, cluster: &ClusterArgs) -> Outcome {
         self.selection.require("name a workload or a source, as in: freshen diff deployment/web")?;
-        let (cluster, selection) = self.selection.open(cluster).await?;
+        let (cluster, mut selection) = self.selection.open(cluster).await?;
+        selection.follow_pods(&cluster).await?;
         let mut reader = ReportReader::new(&cluster, selection);
         let reports = reader.look().await?;
         if reports.is_empty() {

@@ -58,7 +58,7 @@ pub struct Args {
     #[arg(long, default_value = "0", value_name = "SECONDS")]
     skip_wait_for_delete_timeout: u64,
 
-    /// Exit 1 after this long; 0s for never. A surge gets half of it, and at most five minutes
+    /// Exit 1 after this long; 0s for never. A pod is evicted if its surge takes half this long, or five minutes
     #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = super::timeout)]
     timeout: Duration,
 

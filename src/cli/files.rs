@@ -18,7 +18,7 @@ pub struct FileArgs {
     #[arg(short, long = "filename", value_name = "FILE", value_hint = clap::ValueHint::AnyPath)]
     pub files: Vec<PathBuf>,
 
-    /// Look in a folder's folders too
+    /// Read subdirectories too
     #[arg(short = 'R', long, requires = "files")]
     recursive: bool,
 }
@@ -85,7 +85,7 @@ impl FileArgs {
             let found = self.manifests_in(path).map_err(|error| format!("{folder}: {error}"))?;
             if found.is_empty() {
                 return Err(
-                    format!("{folder} has no .yaml, .yml or .json file; -R looks in its folders").into()
+                    format!("{folder} has no .yaml, .yml or .json file; -R searches its subfolders").into()
                 );
             }
             paths.extend(found);

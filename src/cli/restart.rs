@@ -26,7 +26,7 @@ use crate::{
 
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Restart workloads now, one after another, each in the way proper to its kind
+/// Restart workloads now, one at a time, and wait for each
 #[derive(clap::Args)]
 #[command(
     after_help = "Targets go in the order given. The workloads of one kind, source, selector or release go by \

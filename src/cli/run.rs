@@ -57,7 +57,7 @@ pub struct Args {
     #[arg(long, env = "FRESHEN_KINDS", value_name = "KINDS", value_delimiter = ',')]
     kinds: Vec<String>,
 
-    /// Whose annotations to read besides freshen's own: reloader, wave, all, or none to run beside them
+    /// Also read these tools' annotations: reloader, wave, all or none
     #[arg(long, env = "FRESHEN_DIALECTS", default_value = "all", value_name = "NAMES")]
     dialects: String,
 
@@ -73,11 +73,11 @@ pub struct Args {
     #[arg(long, env = "FRESHEN_BAKE", default_value = "5s", value_name = "DURATION", value_parser = parse_duration)]
     bake: Duration,
 
-    /// Halt a change once this many workloads have failed on it; a canary counts alone; 0 for never
+    /// Halt a change once this many workloads have failed on it; one failed canary is always enough; 0 for never
     #[arg(long, env = "FRESHEN_MAX_FAILURES", default_value = "2", value_name = "COUNT")]
     max_failures: usize,
 
-    /// Take the copies of these sources in all namespaces as one change, as in configmap/ca,secret/tls-*
+    /// Treat the same edit of these sources in several namespaces as one change, as in configmap/ca,secret/tls-*
     #[arg(long, env = "FRESHEN_SHARED_SOURCES", value_name = "A,B", value_delimiter = ',', value_parser = shared_source)]
     shared_sources: Vec<Pattern>,
 
@@ -105,7 +105,7 @@ pub struct Args {
     #[arg(long, env = "FRESHEN_SURGE_ON_DRAIN", switch = false)]
     surge_on_drain: bool,
 
-    /// Keep new pods on the values that their siblings run, and take a failed restart back: configmaps[,secrets]
+    /// Give new pods the values that the running pods have, and roll back a failed restart: configmaps[,secrets]
     #[arg(long, env = "FRESHEN_SHIELD", value_name = "KINDS", value_delimiter = ',', value_parser = source_kind)]
     shield: Vec<SourceKind>,
 
@@ -117,7 +117,7 @@ pub struct Args {
     #[arg(long, env = "FRESHEN_WEBHOOK_TLS", value_name = "DIR")]
     webhook_tls: Option<PathBuf>,
 
-    /// Issue that certificate instead, and keep it in the caBundle of this MutatingWebhookConfiguration
+    /// Issue the webhook's certificate instead of using --webhook-tls, and keep it in the caBundle of this MutatingWebhookConfiguration
     #[arg(long, env = "FRESHEN_WEBHOOK_CONFIGURATION", value_name = "NAME", value_parser = name)]
     #[arg(conflicts_with = "webhook_tls")]
     webhook_configuration: Option<String>,
@@ -133,7 +133,7 @@ pub struct Args {
     #[arg(long, env = "FRESHEN_LEADER_ELECT", switch = false)]
     leader_elect: bool,
 
-    /// The name of that Lease
+    /// The name of the Lease for --leader-elect
     #[arg(long, env = "FRESHEN_LEASE_NAME", default_value = "freshen", value_name = "NAME", value_parser = name)]
     lease_name: String,
 
@@ -141,7 +141,7 @@ pub struct Args {
     #[arg(long, env = "FRESHEN_NOTIFY_URL", value_name = "URL", hide_env_values = true)]
     notify_url: Option<String>,
 
-    /// What that webhook takes
+    /// The message format for --notify-url
     #[arg(long, env = "FRESHEN_NOTIFY_FORMAT", default_value = "json", value_name = "FORMAT")]
     notify_format: Format,
 

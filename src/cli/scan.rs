@@ -93,7 +93,7 @@ impl Args {
             say("no workload was found");
         } else if self.output.is_for_people() && rows.iter().any(|row| row.possibly_stale) {
             say(
-                "An edit of a label can look like one of the data. freshen restart --stale renews the pods that are possibly stale.",
+                "An edit of a label can also cause this. freshen restart --stale renews the pods that are possibly stale.",
             );
         }
         exit(true)
@@ -142,7 +142,7 @@ impl Row {
             return String::new();
         }
         if !self.possibly_stale {
-            return if self.complete { "none began before the last write" } else { "cannot tell" }.into();
+            return if self.complete { "all started after the last edit" } else { "cannot tell" }.into();
         }
         let later = self.sources.iter().filter(|source| source.possibly_stale);
         let later = later.map(|source| {

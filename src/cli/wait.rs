@@ -33,7 +33,7 @@ pub struct Args {
     #[command(flatten)]
     files: FileArgs,
 
-    /// Exit 1 after this long; 0s looks once
+    /// Exit 1 after this long; 0s checks once, without waiting
     #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = parse_duration)]
     timeout: Duration,
 

@@ -125,7 +125,7 @@ impl Hold {
                 format!("{}; correct it, or {approve} lets it through", invalid.explanation)
             }
             Hold::BadOrder => {
-                "freshen.dev/wave or freshen.dev/after cannot be read, so its turn never comes; correct it"
+                "freshen.dev/wave or freshen.dev/after cannot be read, so the workload is held; correct it"
                     .into()
             }
             Hold::BadWindow => "freshen.dev/window cannot be read, so no window opens; correct it".into(),

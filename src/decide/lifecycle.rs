@@ -164,9 +164,10 @@ fn act_on(pending: Pending, gates: &Gates, notes: &Notes, assessment: &mut Asses
             assessment.debounce_ends = Some(until);
             status(Reason::Settling, change.to_string())
         }
-        Pending::CarriedByRollout => {
-            status(Reason::Deploying, format!("{change}: a rollout that is under way may carry this"))
-        }
+        Pending::CarriedByRollout => status(
+            Reason::Deploying,
+            format!("{change}: a rollout in progress may already bring this change"),
+        ),
         Pending::CarryingRolloutFailed(cause) => status(
             Reason::RolloutFailed,
             format!("{change}: the rollout that would carry this has failed, as {cause}; repair or undo it"),

@@ -74,12 +74,15 @@ fn way_back(report: &WorkloadReport) -> Option<String> {
         edits.iter().any(|edit| edit.source.kind == kind && is_copied(&edit.source))
     };
 
-    let mut way = format!("put the earlier values back into {sources}, where they are kept, as in Git");
+    let mut way = format!("revert {sources}, in Git if it comes from there");
     if has_copy(SourceKind::ConfigMap) {
-        way += &format!("; freshen diff {id} -n {} --manifest prints them", id.namespace);
+        way += &format!("; freshen diff {id} -n {} --manifest prints the earlier values", id.namespace);
     }
     if status.state() == State::Failed && !report.last_good_copies().is_empty() {
-        way += &format!("; freshen rollback {id} -n {} returns the pods to them now", id.namespace);
+        way += &format!(
+            "; freshen rollback {id} -n {} returns the pods to the earlier values now",
+            id.namespace
+        );
     }
     Some(way)
 }

@@ -97,8 +97,9 @@ fn reconciled_copies(
         if !fits && !has_changed && !source.blocks(source.latest) {
             wanted.0.insert(name.clone(), source.copied_values(source.latest));
         } else if !kept.0.contains_key(name) && has_changed {
-            let message =
-                format!("there is no copy of {name} as its pods have it, so new pods read its change");
+            let message = format!(
+                "the shield has no copy of the running values of {name}, so new pods get the edited ones"
+            );
             notes.warnings.push(WarningReason::Unshielded.with(message));
         }
     }
