@@ -155,7 +155,7 @@ new_rule() {
   set_rule rules second 'vector(2)'
   await "the new rule" contains '"name":"second"' page "$pod" 9090 /api/v1/rules
   ((SECONDS - began >= KUBELET_DELAY)) || die "the reload came after $((SECONDS - began)) s, with no proof of arrival"
-  await_event rules Reloaded "the arrival of the files was not proved"
+  await_event rules Reloaded "their arrival was not proved"
   pass "Prometheus, with no shell, loads a new rule through HTTP after the wait of $KUBELET_DELAY s"
 }
 

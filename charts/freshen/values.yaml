@@ -105,7 +105,7 @@ kubeletDelay: ""
 # --- The shield ---
 
 # [configmaps] or [configmaps, secrets], of those in `sources`. New pods then start on immutable copies of the values that
-# their siblings run, and a failed restart is taken back: see docs/shield.md. This adds a webhook for pods, and the right
+# their siblings run, and a failed restart is rolled back: see docs/shield.md. This adds a webhook for pods, and the right
 # to create and delete those kinds: see docs/security.md. Secrets are a choice of their own, since an earlier
 # credential may have been revoked. Not with `namespaces`. With dryRun it stays off.
 shield: []

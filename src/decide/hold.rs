@@ -171,7 +171,7 @@ fn explain_wait(facts: &Facts, wait: &Wait, approve: &str) -> String {
         }
         Wait::After(other) => match order::problems(facts).into_iter().find(OrderProblem::is_deadlock) {
             Some(problem) => format!("it waits for {other}, but {problem}"),
-            None => format!("it waits for {other} to take it and bake; {approve} lets it through"),
+            None => format!("it waits for {other} to apply the change and bake; {approve} lets it through"),
         },
         Wait::Wave(source) => {
             let stopped =
@@ -179,7 +179,7 @@ fn explain_wait(facts: &Facts, wait: &Wait, approve: &str) -> String {
             let stopped =
                 stopped.map(|other| format!(", and {} is held", name_for(id, other))).unwrap_or_default();
             format!(
-                "it is in wave {wave}, and waits for the earlier waves to take it and bake{stopped}; {approve} lets it through"
+                "it is in wave {wave}, and waits for the earlier waves to apply the change and bake{stopped}; {approve} lets it through"
             )
         }
         Wait::Copies(source) => format!(

@@ -121,7 +121,9 @@ pub fn describe_reload(pods: usize, unproved: usize) -> String {
     if unproved == 0 {
         return reloaded;
     }
-    format!("{reloaded} (in {unproved}, the arrival of the files was not proved, but waited for)")
+    format!(
+        "{reloaded} (in {unproved} of them, freshen waited for the files, but their arrival was not proved)"
+    )
 }
 
 /// The warnings and the hold that apply now and have not been announced yet.

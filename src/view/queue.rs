@@ -37,7 +37,7 @@ pub fn true_status(
     let predecessors = waits.of(report).predecessors;
     if let Some(first) = predecessors.first() {
         let names = join_truncated(predecessors.iter().map(|other| &other.id));
-        return waiting(first.reason, format!("it waits for {names} to take it and bake"));
+        return waiting(first.reason, format!("it waits for {names} to apply the change and bake"));
     }
     if report.awaits_its_turn()
         && let Some(canary) = known.iter().find(|other| is_canary_for(other, report))

@@ -252,7 +252,7 @@ impl Scheduler {
             return;
         }
 
-        let chosen_for = self.keys_to_try(&entry.activity, asked);
+        let chosen_for = self.canary_keys(&entry.activity, asked);
         let priority = Priority::new(asked, !chosen_for.is_empty());
         self.update(id, |entry| {
             if let Some(request) = &mut entry.request {
@@ -280,7 +280,7 @@ impl Scheduler {
     }
 
     /// The keys for which a workload that waits for no one is the canary.
-    fn keys_to_try(&self, activity: &Activity, asked: &RolloutRequest) -> CanaryKeys {
+    fn canary_keys(&self, activity: &Activity, asked: &RolloutRequest) -> CanaryKeys {
         let is_fit = asked.urgency == Urgency::Ordinary && asked.canary_rank.is_some();
         let mut keys = asked.keys_to_prove.clone();
         keys.retain(|name, key, _| {
