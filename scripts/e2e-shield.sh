@@ -256,7 +256,7 @@ await "a RolledBack Event" has_event RolledBack db
 expect app=db 1 copies red one
 workloads_are held 1
 prints "black $version" field configmap/db '{.data.COLOR} {.metadata.resourceVersion}' || die "the source was written to"
-pass "a value that crashes a StatefulSet is taken back with no write to the source, and held as RolledBack"
+pass "a value that crashes a StatefulSet is rolled back with no write to the source, and held as RolledBack"
 
 check_policy
 nothing_was_refused
