@@ -18,6 +18,7 @@ use super::{
 use crate::{
     cluster::{Cluster, Collection, Error},
     model::{CopyRef, KeyFilter, SourceBody, SourceKind, SourceRef, WorkloadId, join_truncated},
+    state::HistoryResult,
     view::{Selection, WorkloadReport},
 };
 
@@ -63,7 +64,7 @@ impl Args {
         let mut reader = ReportReader::new(&cluster, selection);
         let reports = reader.look().await?;
         if reports.is_empty() {
-            return Err(reader.nothing_found().into());
+            return Err(reader.nothing_found().await.into());
         }
         if let Some(report) = reports.iter().find(|report| report.status.is_none()) {
             return Err(untracked(report).into());
@@ -215,7 +216,18 @@ async fn manifests(
     comparisons.retain(|comparison| comparison.source.kind == SourceKind::ConfigMap);
     if comparisons.is_empty() {
         let mut readers = Readers::new();
-        for report in reports {
+        // Once a bad edit is reverted, a second run must not go on to the values from before the good ones.
+        let is_reverted = |report: &&WorkloadReport| {
+            let result = report.last_change().and_then(|change| change.result);
+            matches!(
+                result,
+                Some(HistoryResult::Reverted | HistoryResult::RolledBack | HistoryResult::Undone)
+            )
+        };
+        if reports.iter().all(|report| is_reverted(&report) && report.change.is_none()) {
+            return Err("the last change is reverted already, and the pods run the current values".into());
+        }
+        for report in reports.iter().filter(|report| !is_reverted(report)) {
             let copies = report.last_good_copies().into_iter();
             add_reader(
                 &mut readers,
@@ -225,6 +237,9 @@ async fn manifests(
             );
         }
         comparisons = compare(cluster, readers).await?;
+        if !comparisons.is_empty() {
+            say("note: the pods run the current values, so these are the values from before the last change");
+        }
     }
 
     let mut by_source = BTreeMap::<_, Vec<_>>::new();

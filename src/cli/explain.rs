@@ -135,7 +135,7 @@ impl Args {
             all.push(explanation);
         }
         if all.is_empty() {
-            return Err(reader.nothing_found().into());
+            return Err(reader.nothing_found().await.into());
         }
         self.output.print(&all, || all.iter().map(Explanation::text).collect::<Vec<_>>().join("\n"))?;
         exit(true)

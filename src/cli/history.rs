@@ -154,7 +154,12 @@ impl Happening {
             Some(HistoryResult::Landed) => "landed without a restart",
             Some(HistoryResult::Other(result)) => result,
         };
+        let has_ended_a_hold = matches!(
+            self.result,
+            Some(HistoryResult::Superseded | HistoryResult::Reverted | HistoryResult::Landed)
+        );
         match &self.detail {
+            Some(reason) if has_ended_a_hold => format!("{result} (it was {reason} until then)"),
             Some(detail) => format!("{result} ({detail})"),
             None => result.into(),
         }
@@ -194,7 +199,7 @@ impl Args {
         let mut reader = ReportReader::new(&cluster, selection);
         let (reports, _) = reader.look_with_order().await?;
         if reports.is_empty() {
-            return Err(reader.nothing_found().into());
+            return Err(reader.nothing_found().await.into());
         }
         let since = match self.since {
             None => Time::default(),

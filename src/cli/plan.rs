@@ -51,6 +51,8 @@ struct Applied {
     object: FileEntry,
     /// The keys whose values the apply would change.
     changed_keys: BTreeSet<String>,
+    /// The cluster does not have the source yet.
+    is_new: bool,
 }
 
 /// What the apply would do to one workload.
@@ -107,6 +109,14 @@ impl Args {
             say("the files hold no ConfigMap or Secret");
         } else if effects.is_empty() {
             say("no workload would restart");
+            // A manifest without a namespace may have been taken for the wrong one.
+            let new = sources.iter().filter(|applied| applied.is_new);
+            let new = join_truncated(new.map(|it| format!("{} in {}", it.object.entry, it.id.namespace)));
+            if !new.is_empty() {
+                say(format_args!(
+                    "note: the apply would create {new}; if that is unexpected, check the namespace"
+                ));
+            }
         }
         self.output.print(&effects, || table(&effects, self.selection.all_namespaces))?;
 
@@ -131,20 +141,22 @@ impl Args {
             let Some(id) = object.entry.source_id() else { continue };
             // A mistake in the file is reported before the cluster is asked.
             object.entry.source_body().map_err(|error| object.locate(error))?;
-            let mut before = SourceBody::default();
+            let mut before = None;
             match cluster.get(&Collection::sources(id.kind).within(&*id.namespace), &id.name).await {
                 Ok(live) => {
                     let kept_keys = apply_over(&mut object.entry, &live);
                     warn_if_helm_may_remove(&object, &live, &kept_keys);
-                    before = SourceBody::deserialize(live).unwrap_or_default();
+                    before = Some(SourceBody::deserialize(live).unwrap_or_default());
                 }
                 Err(error) if error.code() == Some(404) => {}
                 Err(error) => return Err(error.into()),
             }
             let after = object.entry.source_body().map_err(|error| object.locate(error))?;
-            let [before, after] = [before, after].map(|body| body.digests(id.kind, None).unwrap_or_default());
+            let is_new = before.is_none();
+            let [before, after] = [before.unwrap_or_default(), after]
+                .map(|body| body.digests(id.kind, None).unwrap_or_default());
             let changed = before.keys().chain(after.keys()).filter(|key| before.get(*key) != after.get(*key));
-            sources.push(Applied { id, object, changed_keys: changed.cloned().collect() });
+            sources.push(Applied { id, object, changed_keys: changed.cloned().collect(), is_new });
         }
         Ok(sources)
     }

@@ -10,7 +10,7 @@ use super::{
     output::{print_line, say, warn},
     recipes::ReloadArgs,
     scan::scan_selection,
-    selection::{SelectionArgs, warn_of_refusals},
+    selection::{SelectionArgs, warn_of_refusals, with_missing_object},
 };
 use crate::{
     cluster::{Cluster, Error},
@@ -19,7 +19,9 @@ use crate::{
         LeftAlone, ManualReload, ManualRestart, ReloadStep, RemainingPods, RestartEvent, RestartOptions, Run,
     },
     manifest,
-    model::{Annotations, Pod, RestartMethod, State, WorkloadId, join_truncated, parse_duration, recipe},
+    model::{
+        Annotations, Pod, Reason, RestartMethod, State, WorkloadId, join_truncated, parse_duration, recipe,
+    },
     state::Workload,
     view::{Roster, Scan, Selection},
 };
@@ -77,16 +79,59 @@ impl Args {
                 .require("name a workload, or give -l or --release, as in: freshen restart deployment/web")?;
         }
         let (cluster, selection) = self.selection.open(cluster).await?;
-        let mut workloads = self.select(&cluster, &selection).await?;
-        if workloads.is_empty() && self.stale {
-            say("no pod is possibly stale");
-            return exit(true);
-        }
-        if workloads.is_empty() {
-            return Err("no such workload was found".into());
+        if self.stale {
+            return self.restart_stale(&cluster, &selection).await;
         }
 
-        let waves = sort_into_turns(&cluster, &selection, &mut workloads).await?;
+        let mut selected = selection.read(&cluster).await?;
+        warn_of_refusals(&selected);
+        selected.workloads.retain(|workload| {
+            selection.admits(workload, |source| workload.references.get(source).is_some())
+        });
+        if selected.workloads.is_empty() {
+            return Err(with_missing_object("no such workload was found", &cluster, &selection).await.into());
+        }
+        exit(self.restart_all(&cluster, &selection, selected.workloads).await?)
+    }
+
+    /// It succeeds only if no pod is left that is possibly stale, or that could not be judged.
+    async fn restart_stale(&self, cluster: &Cluster, selection: &Selection) -> Outcome {
+        let scans = scan_selection(cluster, selection).await?;
+        let mut is_complete =
+            scans.iter().all(|scan| scan.pods.is_some() && scan.forbidden_sources().next().is_none());
+        if !scans.iter().any(Scan::is_possibly_stale) {
+            say(if is_complete { "no pod is possibly stale" } else { "you may not read enough to tell" });
+            return exit(is_complete);
+        }
+
+        let mut workloads = Vec::new();
+        for scan in scans.into_iter().filter(Scan::is_possibly_stale) {
+            let id = &scan.report.workload.id;
+            match scan.operator_status() {
+                Some(status) => {
+                    is_complete = false;
+                    say(format_args!(
+                        "{id} is left to the operator, since it is {} ({}); freshen explain {id} -n {} says why",
+                        status.state(),
+                        status.reason,
+                        id.namespace
+                    ));
+                }
+                None => workloads.push(scan.report.workload),
+            }
+        }
+        let none_refused = self.restart_all(cluster, selection, workloads).await?;
+        exit(none_refused && is_complete)
+    }
+
+    /// Returns false if any workload refused the restart.
+    async fn restart_all(
+        &self,
+        cluster: &Cluster,
+        selection: &Selection,
+        mut workloads: Vec<Workload>,
+    ) -> Result<bool, Failure> {
+        let waves = sort_into_turns(cluster, selection, &mut workloads).await?;
         let row = |workload: &Workload| LiveRow {
             wave: waves.get(&workload.id).copied().unwrap_or_default(),
             ..LiveRow::new(self.label(workload), workload.rollout.desired)
@@ -98,7 +143,7 @@ impl Args {
         for (position, workload) in workloads.iter().enumerate() {
             board.current = position;
             board.set_state(State::Rolling);
-            match self.restart_one(&cluster, workload, &mut board).await {
+            match self.restart_one(cluster, workload, &mut board).await {
                 Ok(None) => board.set_state(State::Fresh),
                 Ok(Some(left_alone)) => {
                     any_refused |= matches!(left_alone, LeftAlone::Refused(..));
@@ -111,20 +156,7 @@ impl Args {
                 }
             }
         }
-        exit(!any_refused)
-    }
-
-    async fn select(&self, cluster: &Cluster, selection: &Selection) -> Result<Vec<Workload>, Error> {
-        if self.stale {
-            let stale = scan_selection(cluster, selection).await?.into_iter().filter(Scan::is_possibly_stale);
-            return Ok(stale.map(|scan| scan.report.workload).collect());
-        }
-        let mut selected = selection.read(cluster).await?;
-        warn_of_refusals(&selected);
-        selected.workloads.retain(|workload| {
-            selection.admits(workload, |source| workload.references.get(source).is_some())
-        });
-        Ok(selected.workloads)
+        Ok(!any_refused)
     }
 
     /// Returns why the workload was left alone, if it was.
@@ -142,6 +174,7 @@ impl Args {
             );
             return Ok(None);
         }
+        warn_of_rejected_values(workload);
         let namespace = cluster.namespace_annotations(&workload.id.namespace).await?;
         if self.reload {
             self.reload_in_place(cluster, workload, &namespace, board).await?;
@@ -239,6 +272,19 @@ impl Args {
     fn label(&self, workload: &Workload) -> String {
         let id = &workload.id;
         if self.selection.all_namespaces { format!("{id} in {}", id.namespace) } else { id.to_string() }
+    }
+}
+
+/// A restart by hand passes every gate, and so brings in a change that the operator has found to be bad.
+fn warn_of_rejected_values(workload: &Workload) {
+    let hold = workload.record.record().and_then(|record| record.hold.as_deref());
+    if let Some(hold) = hold
+        && matches!(hold.reason, Reason::Halted | Reason::RolledBack | Reason::Invalid)
+    {
+        warn(format_args!(
+            "{} is held as {}, and this gives its pods the held values",
+            workload.id, hold.reason
+        ));
     }
 }
 

@@ -51,7 +51,7 @@ impl Args {
         let mut reader = ReportReader::new(&cluster, selection);
         let reports = reader.look().await?;
         if reports.is_empty() {
-            return Err(reader.nothing_found().into());
+            return Err(reader.nothing_found().await.into());
         }
 
         let mut all_went_well = true;

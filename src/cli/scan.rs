@@ -5,16 +5,16 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::{
-    Outcome,
+    Failure, Outcome,
     connection::ClusterArgs,
     exit,
     output::{Identity, OutputArgs, Table, say, warn},
     selection::{SelectionArgs, warn_of_refusals},
 };
 use crate::{
-    cluster::{Cluster, Error},
-    model::{KeyFilter, SourceKind, Time, join_truncated},
-    view::{Scan, ScannedSource, Selection, Written, scan},
+    cluster::Cluster,
+    model::{KeyFilter, Reason, Time, join_truncated},
+    view::{Scan, Selection, Written, scan},
 };
 
 /// Show what freshen would track in every workload, and which pods are possibly stale already
@@ -42,6 +42,8 @@ struct Row {
     complete: bool,
     pods: Option<usize>,
     possibly_stale_pods: BTreeSet<String>,
+    /// Set while the operator has a change pending, under way or failed for the workload.
+    reason: Option<Reason>,
     sources: Vec<Source>,
 }
 
@@ -59,7 +61,7 @@ struct Source {
 }
 
 /// Scans the selected workloads, and warns of what the caller may not read.
-pub async fn scan_selection(cluster: &Cluster, selection: &Selection) -> Result<Vec<Scan>, Error> {
+pub async fn scan_selection(cluster: &Cluster, selection: &Selection) -> Result<Vec<Scan>, Failure> {
     let selected = selection.clone().without_pods().read(cluster).await?;
     warn_of_refusals(&selected);
     let mut scans = scan(cluster, selected.workloads).await?;
@@ -67,8 +69,13 @@ pub async fn scan_selection(cluster: &Cluster, selection: &Selection) -> Result<
         selection.admits(&scan.report.workload, |name| scan.sources.iter().any(|it| it.name == *name))
     });
 
-    let unknown = scans.iter().flat_map(|scan| &scan.sources).filter(|source| is_unread(source));
-    let unknown: BTreeSet<_> = unknown.map(|source| &source.name).collect();
+    if scans.is_empty()
+        && let Some(missing) = selection.missing_object(cluster).await
+    {
+        return Err(missing.into());
+    }
+
+    let unknown: BTreeSet<_> = scans.iter().flat_map(Scan::forbidden_sources).collect();
     if !unknown.is_empty() {
         warn(format_args!("you may not list {}, so pods may be stale unnoticed", join_truncated(unknown)));
     }
@@ -78,12 +85,6 @@ pub async fn scan_selection(cluster: &Cluster, selection: &Selection) -> Result<
     Ok(scans)
 }
 
-fn is_unread(source: &ScannedSource) -> bool {
-    source.written == Written::Unknown
-        && source.name.kind != SourceKind::ProviderClass
-        && source.name.namespace.is_none()
-}
-
 impl Args {
     pub async fn run(self, cluster: &ClusterArgs) -> Outcome {
         let (cluster, selection) = self.selection.open(cluster).await?;
@@ -91,7 +92,9 @@ impl Args {
         self.output.print(&rows, || self.table(&rows))?;
         if rows.is_empty() {
             say("no workload was found");
-        } else if self.output.is_for_people() && rows.iter().any(|row| row.possibly_stale) {
+        } else if self.output.is_for_people()
+            && rows.iter().any(|row| row.possibly_stale && row.reason.is_none())
+        {
             say(
                 "An edit of a label can also cause this. freshen restart --stale renews the pods that are possibly stale.",
             );
@@ -133,6 +136,7 @@ impl Row {
                 && scan.sources.iter().all(|source| source.written != Written::Unknown),
             pods: scan.pods,
             possibly_stale_pods: scan.sources.iter().flat_map(|source| source.earlier_pods.clone()).collect(),
+            reason: scan.operator_status().map(|status| status.reason),
             sources: sources.collect(),
         }
     }
@@ -149,6 +153,7 @@ impl Row {
             format!("{} was written at {}", source.target, source.last_written.unwrap_or_default())
         });
         let (stale, pods) = (self.possibly_stale_pods.len(), self.pods.unwrap_or_default());
-        format!("{stale} of {pods} possibly stale: {}", join_truncated(later))
+        let status = self.reason.map(|reason| format!("; the workload is {} ({reason})", reason.state()));
+        format!("{stale} of {pods} possibly stale: {}{}", join_truncated(later), status.unwrap_or_default())
     }
 }

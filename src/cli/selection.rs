@@ -219,7 +219,7 @@ impl<'a> ReportReader<'a> {
         is_of_interest && self.selection.admits(&report.workload, |source| report.tracks(source))
     }
 
-    pub fn nothing_found(&self) -> String {
+    pub async fn nothing_found(&self) -> String {
         let place = self
             .selection
             .namespace
@@ -227,7 +227,19 @@ impl<'a> ReportReader<'a> {
             .map_or("any namespace".into(), |name| format!("namespace {name}"));
         let Selection { targets, labels, release, .. } = &self.selection;
         let narrowed = !targets.is_empty() || labels.is_some() || release.is_some();
-        format!("no tracked workload was found in {place}{}", if narrowed { " that matches" } else { "" })
+        let message = format!(
+            "no tracked workload was found in {place}{}",
+            if narrowed { " that matches" } else { "" }
+        );
+        with_missing_object(&message, self.cluster, &self.selection).await
+    }
+}
+
+/// Adds to a message that nothing was found which of the names does not exist, if one does not.
+pub async fn with_missing_object(message: &str, cluster: &Cluster, selection: &Selection) -> String {
+    match selection.missing_object(cluster).await {
+        Some(missing) => format!("{message}: {missing}"),
+        None => message.to_owned(),
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
     connection::ClusterArgs,
     exit,
     files::FileArgs,
-    output::{Identity, OutputArgs, Table, say},
+    output::{Identity, OutputArgs, Table, say, warn},
     selection::{SelectionArgs, warn_of_refusals},
 };
 use crate::{
@@ -70,6 +70,9 @@ impl Args {
             let (cluster, selection) = self.selection.open(cluster).await?;
             let selected = selection.read(&cluster).await?;
             warn_of_refusals(&selected);
+            if let Some(missing) = selection.missing_object(&cluster).await {
+                warn(missing);
+            }
             (selection, selected.workloads)
         } else {
             self.read_files(cluster)?

@@ -189,7 +189,7 @@ impl Args {
             say(untracked(report));
         }
         if reports.is_empty() {
-            say(reader.nothing_found());
+            say(reader.nothing_found().await);
         }
         if self.watch
             && self.output.output.is_none()

@@ -2,21 +2,22 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use futures::future::join_all;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{
     Failure, Outcome,
     connection::ClusterArgs,
     exit,
-    files::FileArgs,
+    files::{FileArgs, FileEntry},
     live::{LiveRow, LiveView},
-    output::{OutputArgs, print_line},
+    output::{OutputArgs, print_line, warn},
     selection::{ReportReader, SelectionArgs, poll_interval, untracked},
     status::Row,
 };
 use crate::{
-    cluster::{Cluster, Error},
-    model::{Reason, SourceRef, State, WorkloadId, join_truncated, parse_duration},
+    cluster::{Cluster, Collection, Error},
+    model::{Reason, SourceBody, SourceRef, State, WorkloadId, join_truncated, parse_duration},
     view::{Selection, Target, WorkloadReport, count_pods},
 };
 
@@ -44,8 +45,13 @@ pub struct Args {
 impl Args {
     pub async fn run(self, cluster: &ClusterArgs) -> Outcome {
         let (cluster, selection) = self.selection.open(cluster).await?;
-        let selections =
-            if self.files.files.is_empty() { vec![selection] } else { self.in_files(&selection)? };
+        let selections = if self.files.files.is_empty() {
+            vec![selection]
+        } else {
+            let objects = self.files.read(cluster.default_namespace())?;
+            warn_of_unapplied_sources(&cluster, &objects).await?;
+            selections_for(&objects, &selection)?
+        };
         let mut readers: Vec<_> = selections.into_iter().map(|it| ReportReader::new(&cluster, it)).collect();
         let (reports, failure) = self.wait(&cluster, &mut readers).await?;
         let rows: Vec<_> = reports.iter().filter_map(Row::new).collect();
@@ -54,32 +60,6 @@ impl Args {
             Some(reason) => Err(reason.into()),
             None => exit(true),
         }
-    }
-
-    /// The workloads in the files and the readers of the sources in them, for each namespace.
-    fn in_files(&self, base: &Selection) -> Result<Vec<Selection>, Failure> {
-        let mut targets = BTreeMap::<_, Vec<_>>::new();
-        for object in self.files.read(base.namespace.as_deref().unwrap_or_default())? {
-            if let Some(source) = object.entry.source_id() {
-                let target = Target::Source(SourceRef::local(source.kind, &source.name));
-                targets.entry(source.namespace.to_string()).or_default().push(target);
-            } else if let Some(workload) =
-                object.entry.workload(&base.kinds).map_err(|error| object.locate(error))?
-                && workload.rollout.replacement.has_lasting_pods()
-            {
-                let id = &workload.id;
-                targets
-                    .entry(id.namespace.clone())
-                    .or_default()
-                    .push(Target::Workload(id.kind, id.name.clone()));
-            }
-        }
-        if targets.is_empty() {
-            return Err("the files hold no ConfigMap, Secret or workload to wait for".into());
-        }
-        let selection =
-            |(namespace, targets)| Selection { namespace: Some(namespace), targets, ..base.clone() };
-        Ok(targets.into_iter().map(selection).collect())
     }
 
     async fn look(&self, readers: &mut [ReportReader<'_>]) -> Result<Vec<WorkloadReport>, Error> {
@@ -125,7 +105,9 @@ impl Args {
         let mut reports = self.look(readers).await?;
         loop {
             if reports.is_empty() {
-                return Err(join_truncated(readers.iter().map(ReportReader::nothing_found)).into());
+                return Err(
+                    join_truncated(join_all(readers.iter().map(ReportReader::nothing_found)).await).into()
+                );
             }
             if let Some(view) = &mut view {
                 // The counts only draw the bars, so the wait goes on without them.
@@ -170,6 +152,52 @@ impl Args {
             look_took = began.elapsed();
         }
     }
+}
+
+/// The workloads in the files and the readers of the sources in them, for each namespace.
+fn selections_for(objects: &[FileEntry], base: &Selection) -> Result<Vec<Selection>, Failure> {
+    let mut targets = BTreeMap::<_, Vec<_>>::new();
+    for object in objects {
+        if let Some(source) = object.entry.source_id() {
+            let target = Target::Source(SourceRef::local(source.kind, &source.name));
+            targets.entry(source.namespace.to_string()).or_default().push(target);
+        } else if let Some(workload) =
+            object.entry.workload(&base.kinds).map_err(|error| object.locate(error))?
+            && workload.rollout.replacement.has_lasting_pods()
+        {
+            let id = &workload.id;
+            targets.entry(id.namespace.clone()).or_default().push(Target::Workload(id.kind, id.name.clone()));
+        }
+    }
+    if targets.is_empty() {
+        return Err("the files hold no ConfigMap, Secret or workload to wait for".into());
+    }
+    let selection = |(namespace, targets)| Selection { namespace: Some(namespace), targets, ..base.clone() };
+    Ok(targets.into_iter().map(selection).collect())
+}
+
+/// Pods that are fresh on the live values say nothing about a file that a pipeline has failed to apply.
+async fn warn_of_unapplied_sources(cluster: &Cluster, objects: &[FileEntry]) -> Result<(), Failure> {
+    for object in objects {
+        let Some(id) = object.entry.source_id() else { continue };
+        let written = object.entry.source_body().map_err(|error| object.locate(error))?;
+        let live: SourceBody =
+            match cluster.get(&Collection::sources(id.kind).within(&*id.namespace), &id.name).await {
+                Ok(live) => live,
+                Err(error) if error.code() == Some(404) => SourceBody::default(),
+                Err(error) if error.code() == Some(403) => continue,
+                Err(error) => return Err(error.into()),
+            };
+        let [written, live] = [written, live].map(|body| body.digests(id.kind, None).unwrap_or_default());
+        let differing = join_truncated(written.keys().filter(|key| written.get(*key) != live.get(*key)));
+        if !differing.is_empty() {
+            warn(format_args!(
+                "{} in {} does not have the values that {} gives for {differing}; check that the file was applied",
+                object.entry, id.namespace, object.file
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn print_changed_lines(

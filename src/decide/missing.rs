@@ -3,8 +3,7 @@
 use super::{Facts, Source, decision::Notes, hold::CANNOT_START};
 use crate::model::{Reason, SourceRef, Status, Time, join_truncated};
 
-const STAYS_ON_COPY: &str =
-    "so new pods start on a copy of the earlier values: create it, or make the reference optional";
+const STAYS_ON_COPY: &str = "so new pods start on a copy of the earlier values; restore what is missing, or make the reference optional";
 
 /// `is_contained` is whether the shield keeps new pods on the values from before.
 pub fn status(facts: &Facts, is_contained: bool, notes: &mut Notes, now: Time) -> Option<Status> {

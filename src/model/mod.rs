@@ -36,7 +36,7 @@ pub use method::RestartMethod;
 pub use object::{Annotations, Metadata, Object, ResourceVersion, items, or_default, text};
 pub use order::{CanaryPreference, Neighbours, Order, OrderProblem, WorkloadName};
 pub use pattern::{Pattern, glob_matches};
-pub use pause::{ActivePause, Pause, StopSwitch};
+pub use pause::{ActivePause, Pause, PauseEnd, StopSwitch};
 pub use pod::{Pod, PodSet};
 pub use policy::{Origin, Place, Policy, Problem, Strategy, WindowSetting};
 pub use recipe::Recipe;

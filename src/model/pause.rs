@@ -7,16 +7,31 @@ use super::{Place, Time};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pause {
     pub place: Place,
-    /// `None` until someone ends it.
-    pub until: Option<Time>,
+    pub end: PauseEnd,
     /// The text of `freshen.dev/paused-reason`.
     pub reason: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PauseEnd {
+    At(Time),
+    /// The pause lasts until someone ends it.
+    Open,
+    /// The annotation may have been meant as a date. The pause lasts until someone corrects it.
+    Unreadable,
+}
+
 impl Pause {
+    pub fn until(&self) -> Option<Time> {
+        match self.end {
+            PauseEnd::At(time) => Some(time),
+            PauseEnd::Open | PauseEnd::Unreadable => None,
+        }
+    }
+
     /// The first of `pauses` that has not ended.
     pub fn in_force(pauses: &[Pause], now: Time) -> Option<&Pause> {
-        pauses.iter().find(|pause| pause.until.is_none_or(|until| now < until))
+        pauses.iter().find(|pause| pause.until().is_none_or(|until| now < until))
     }
 
     /// Reads an RFC 3339 time, or a date, which stands for the start of that day in UTC.
@@ -31,7 +46,13 @@ impl Pause {
 
     /// Says that restarts are paused, and how to resume them. `holder` names the annotated object to kubectl.
     pub fn describe(&self, holder: &str) -> String {
-        let until = self.until.map(|until| format!(" until {until}")).unwrap_or_default();
+        let until = match self.end {
+            PauseEnd::At(time) => format!(" until {time}"),
+            PauseEnd::Open => String::new(),
+            PauseEnd::Unreadable => {
+                " with no end, since freshen.dev/paused is neither true nor a date such as 2027-01-04".into()
+            }
+        };
         let reason = self.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
         let cure = match self.place {
             Place::Template => "remove freshen.dev/paused from the pod template".into(),
@@ -61,7 +82,7 @@ impl StopSwitch {
     pub fn at(&self, now: Time) -> Option<ActivePause> {
         let pause = Pause::in_force(&self.pauses, now)?;
         let message = format!("all {}", pause.describe(&format!("namespace {}", self.namespace)));
-        Some(ActivePause { until: pause.until, message })
+        Some(ActivePause { until: pause.until(), message })
     }
 }
 

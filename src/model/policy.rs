@@ -146,7 +146,7 @@ impl Policy {
             Place::Namespace => format!("namespace {}", id.namespace),
             Place::Workload | Place::Template | Place::Source => format!("-n {} {id}", id.namespace),
         };
-        Some(ActivePause { until: pause.until, message: pause.describe(&holder) })
+        Some(ActivePause { until: pause.until(), message: pause.describe(&holder) })
     }
 
     /// Whether the policy could match any source at all.

@@ -23,7 +23,7 @@ pub use report::{Condition, MissingInput, WorkloadReport};
 pub use roster::Roster;
 #[cfg(test)]
 pub use roster::tests as roster_tests;
-pub use scan::{Scan, ScannedSource, Written, scan};
+pub use scan::{Scan, Written, scan};
 pub use selection::{Selected, Selection, Target};
 pub use snapshot::{ClusterSnapshot, SUPPOSED};
 pub use waits::Waits;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     cluster::{Cluster, Collection, Error, allowed},
-    model::{KeyFilter, Metadata, Object, Pod, SourceKind, SourceRef, Time, dialect},
+    model::{KeyFilter, Metadata, Object, Pod, Reason, SourceKind, SourceRef, State, Status, Time, dialect},
     state::Workload,
     view::{ClusterSnapshot, WorkloadReport, pods::pods_by_owner},
 };
@@ -39,6 +39,24 @@ pub enum Written {
 impl Scan {
     pub fn is_possibly_stale(&self) -> bool {
         self.sources.iter().any(|source| !source.earlier_pods.is_empty())
+    }
+
+    /// The workload's status, if the operator is bringing it a change or is keeping one from it. A restart
+    /// by hand would then go past the gates, perhaps onto a value that has just been rolled back.
+    pub fn operator_status(&self) -> Option<&Status> {
+        let status = self.report.status.as_ref()?;
+        let is_left_to_people = matches!(status.reason, Reason::Notify | Reason::OnDelete);
+        if is_left_to_people || matches!(status.state(), State::Fresh | State::Unknown) {
+            return None;
+        }
+        Some(status)
+    }
+
+    /// The sources that could be judged if the caller had the right to list them.
+    pub fn forbidden_sources(&self) -> impl Iterator<Item = &SourceRef> {
+        let unknown = self.sources.iter().filter(|source| source.written == Written::Unknown);
+        let names = unknown.map(|source| &source.name);
+        names.filter(|name| name.kind != SourceKind::ProviderClass && name.namespace.is_none())
     }
 }
 

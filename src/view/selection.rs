@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures::future::join_all;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 use crate::{
@@ -81,6 +81,24 @@ impl Selection {
         })
     }
 
+    /// Names the namespace or the first source target that does not exist, as after a typing mistake.
+    /// What the caller may not read counts as existing.
+    pub async fn missing_object(&self, cluster: &Cluster) -> Option<String> {
+        let is_missing = async |collection: Collection, name: &str| {
+            cluster.get::<IgnoredAny>(&collection, name).await.is_err_and(|error| error.code() == Some(404))
+        };
+        let namespace = self.namespace.as_deref()?;
+        if is_missing(Collection::namespaces(), namespace).await {
+            return Some(format!("namespace {namespace} does not exist"));
+        }
+        for source in self.sources() {
+            if is_missing(Collection::sources(source.kind).within(namespace), &source.name).await {
+                return Some(format!("{source} does not exist in {namespace}"));
+            }
+        }
+        None
+    }
+
     /// Every workload that may be admitted, in order. For source targets, that is all of them.
     pub async fn read(&self, cluster: &Cluster) -> Result<Selected, Error> {
         self.read_with(cluster, |_, _| ()).await
@@ -134,18 +152,21 @@ impl Selection {
         for got in join_all(gets).await {
             selected.workloads.extend(got?);
         }
-        let mut first_refusal = None;
+        let mut refusal = None;
         for (kind, list) in listed.iter().zip(join_all(lists).await) {
             match list {
                 Ok(found) => selected.workloads.extend(found),
                 Err(error) if error.code() == Some(403) => {
                     selected.refused.push(kind);
-                    first_refusal.get_or_insert(error);
+                    // A caller with no rights at all is best told of the commonest kind.
+                    if refusal.is_none() || **kind == kinds::DEPLOYMENT {
+                        refusal = Some(error);
+                    }
                 }
                 Err(error) => return Err(error),
             }
         }
-        if let Some(error) = first_refusal
+        if let Some(error) = refusal
             && selected.refused.len() == listed.len()
         {
             return Err(error);

@@ -63,6 +63,52 @@ fn a_halted_change_shows_what_changed_who_wrote_it_and_the_way_back() {
     ] {
         assert!(explained.contains(part), "{part}: {explained}");
     }
+
+    // The halted workloads' pods are stale on purpose.
+    let scanned = t.freshen(&["scan", "deploy/api"]);
+    assert!(
+        scanned.stdout.contains("the workload is held (Halted)") && !scanned.stderr.contains("--stale"),
+        "{scanned:?}"
+    );
+    let renewed = t.freshen(&["restart", "--stale"]);
+    assert_eq!((renewed.code, renewed.stdout.as_str()), (Some(1), ""), "{renewed:?}");
+    assert!(renewed.stderr.contains("deployment/api is left to the operator"), "{renewed:?}");
+    assert!(!t.started_with("api", "LEVEL").contains(&"crash".into()));
+    assert!(t.freshen(&["restart", "deploy/api", "--dry-run"]).stderr.contains("is held as Halted"));
+
+    edit_as(&t, "flux", "2");
+    wait_status(&t, "deployment/api", "fresh/UpToDate");
+    assert!(t.freshen(&["history", "deploy/api"]).success().contains("reverted (it was Halted until then)"));
+}
+
+#[test]
+fn a_mistyped_namespace_or_source_is_named_and_gives_no_all_clear() {
+    let t = Scope::new();
+    let file = t.manifest([app("1")]);
+    let in_no_namespace: [(&[&str], i32); 7] = [
+        (&["status"], 0),
+        (&["sources"], 0),
+        (&["history"], 1),
+        (&["wait", "-f", &file], 1),
+        (&["scan"], 1),
+        (&["restart", "--stale"], 1),
+        (&["restart", "deployments"], 1),
+    ];
+    for (arguments, code) in in_no_namespace {
+        let output = t.freshen(&[arguments, &["-n", "shpo"]].concat());
+        assert!(
+            output.code == Some(code) && output.stderr.contains("namespace shpo does not exist"),
+            "{output:?}"
+        );
+    }
+    for command in
+        ["status", "sources", "explain", "history", "diff", "approve", "rollback", "wait", "scan", "restart"]
+    {
+        let output = t.freshen(&[command, "cm/chekout"]);
+        assert!(output.stderr.contains("configmap/chekout does not exist"), "{command}: {output:?}");
+    }
+    let planned = t.freshen(&["plan", "--check", "-f", &file, "-n", "shpo"]);
+    assert!(planned.stderr.contains("would create configmap/app in shpo"), "{planned:?}");
 }
 
 #[test]
@@ -82,6 +128,11 @@ fn status_names_the_quiet_time_a_pause_and_an_operator_that_is_gone() {
     assert!(
         said.contains("all restarts are paused until 2999-01-01T00:00:00Z (sale)") && !said.contains("Lease"),
         "{said}"
+    );
+
+    t.annotate(&namespace, "freshen.dev/paused", "04.01.2999");
+    assert!(
+        t.freshen(&["status"]).stderr.contains("paused with no end, since freshen.dev/paused is neither")
     );
 
     operator.terminate();
@@ -133,6 +184,9 @@ fn a_team_without_the_right_to_read_secrets_gets_their_part_from_the_record() {
     waited.success();
     assert_eq!(t.started_with("web", "LEVEL"), ["1", "2"]);
     assert_eq!(as_viewer(&["wait", "secret/db"]).code, Some(1));
+    let unjudged = as_viewer(&["restart", "--stale"]);
+    assert!(unjudged.code == Some(1) && unjudged.stderr.contains("not read enough to tell"), "{unjudged:?}");
+    assert!(t.freshen(&["status", "--as", "nobody"]).stderr.contains("cannot list deployments"));
 
     t.annotate(WEB, "freshen.dev/paused", "true");
     t.edit("secret/db", "PASSWORD", "2");
@@ -167,10 +221,12 @@ fn a_pipeline_is_stopped_before_a_bad_apply_and_waits_for_a_good_one() {
     let good = source(&[("PORT", "81"), ("a.json", "{}")]);
     let stays_stale = "deployment/plain in";
     assert!(t.freshen(&["plan", "--check", "-f", &good]).stderr.contains(stays_stale));
+    let not_applied = "gives for PORT; check that the file was applied";
+    assert!(t.freshen(&["wait", "-f", &good]).stderr.contains(not_applied));
     t.kubectl(&["apply", "-f", &good]).success();
     let waited = t.freshen(&["wait", "-f", &good]);
     assert_eq!((waited.code, waited.stderr.matches(stays_stale).count()), (Some(0), 1), "{waited:?}");
-    assert!(!waited.stdout.contains("deployment/web"));
+    assert!(!waited.stdout.contains("deployment/web") && !waited.stderr.contains(not_applied));
     assert!(t.serving("api")[0].values.values().any(|value| value == "81"));
 }
 

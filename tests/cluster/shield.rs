@@ -214,6 +214,16 @@ fn an_undo_and_a_rollback_bring_the_earlier_values_back_and_an_approval_tries_ag
     assert!(by_source.contains(&format!("statefulset/db {returning}")), "{by_source}");
     wait_taken_back("statefulset/db");
     assert_eq!(t.get(APP)["data"]["LEVEL"], "2");
+
+    let explained = output_of(&t, &["explain", "pod/db-0"]);
+    assert!(explained.contains("after freshen's rollback at"), "{explained}");
+    // freshen's own labels and annotations on the copies are no mistakes.
+    t.freshen(&["check"]).success();
+
+    t.edit(APP, "LEVEL", "1");
+    wait_status(&t, WEB, "fresh/UpToDate");
+    let again = t.freshen(&["diff", APP, "--manifest"]);
+    assert!(again.stdout.is_empty() && again.stderr.contains("reverted already"), "{again:?}");
 }
 
 #[test]

@@ -45,10 +45,25 @@ fn origin_of(report: &WorkloadReport, pod: &Pod) -> String {
     let before_pod = restarts.filter(|(at, _)| *at <= pod.created + TIME_MARGIN).max_by_key(|(at, _)| *at);
 
     let mut text = format!("{} was created at {}", pod.name, pod.created);
-    text += &match before_pod {
-        Some((at, entry)) if entry.edits.is_empty() => format!(", after a restart by hand at {at}"),
-        Some((at, entry)) => format!(", after freshen's restart at {at} for {}", entry.describe_edits()),
-        None => ", and no restart from before that is on record".into(),
+    // The history has no entry of its own for a rollback.
+    let last_restart = report.record.as_ref().and_then(|record| record.restart.as_deref());
+    let rollback = last_restart.filter(|restart| {
+        let is_before_pod = restart.at <= pod.created + TIME_MARGIN && !restart.replaces(pod);
+        restart.is_rollback && is_before_pod && before_pod.is_none_or(|(at, _)| at < restart.at)
+    });
+    text += &match (rollback, before_pod) {
+        (Some(rollback), _) => {
+            format!(
+                ", after freshen's rollback at {} to the earlier {}",
+                rollback.at,
+                join_truncated(rollback.from.keys())
+            )
+        }
+        (None, Some((at, entry))) if entry.edits.is_empty() => format!(", after a restart by hand at {at}"),
+        (None, Some((at, entry))) => {
+            format!(", after freshen's restart at {at} for {}", entry.describe_edits())
+        }
+        (None, None) => ", and no restart from before that is on record".into(),
     };
     if let Some(exit) = &pod.health.last_exit {
         text += &format!("; its container {} last exited at {}", exit.container, exit.at);

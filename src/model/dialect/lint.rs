@@ -4,7 +4,7 @@ use serde_json::Value;
 use strsim::osa_distance;
 
 use super::{Key, keys, wave};
-use crate::model::{Place, truncate};
+use crate::model::{Place, copy, truncate};
 
 /// No valid key is longer, so a longer one is cut before it is compared or shown.
 const MAX_KEY_BYTES: usize = 320;
@@ -25,7 +25,7 @@ pub fn lint(metadata: &Value, place: Option<Place>) -> Vec<String> {
     let on_template = if place == Some(Place::Template) { " on the pod template" } else { "" };
     let mut findings = Vec::new();
     for (name, _) in entries("labels") {
-        if keys().any(|key| key.name == name) {
+        if name != copy::LABEL && keys().any(|key| key.name == name) {
             findings.push(format!(
                 "{name}{on_template} is a label, where it has no effect: make it an annotation"
             ));

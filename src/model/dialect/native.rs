@@ -2,9 +2,9 @@
 
 use super::{Key, MAX_ENTRIES, is_name_of, is_object_name, split_list};
 use crate::model::{
-    Annotations, CanaryPreference, Order, Origin, Pattern, Pause, Place, Policy, Problem, SourceKind,
-    SourceSettings, Strategy, WindowSetting, WorkloadName, annotation, copy, parse_duration, recipe,
-    truncate,
+    Annotations, CanaryPreference, Order, Origin, Pattern, Pause, PauseEnd, Place, Policy, Problem,
+    SourceKind, SourceSettings, Strategy, WindowSetting, WorkloadName, annotation, copy, parse_duration,
+    recipe, truncate,
 };
 
 pub const PREFIX: &str = "freshen.dev/";
@@ -232,19 +232,20 @@ fn pauses(reader: &mut Reader) -> Vec<Pause> {
     for place in reader.places {
         let one_place = Reader::new(std::slice::from_ref(place));
         let Some((place, text)) = one_place.find(PAUSED) else { continue };
-        let until = Pause::parse_end(text);
-        match parse_bool(text) {
-            Ok(false) => break,
-            Err(_) if until.is_none() => {
+        let end = match (parse_bool(text), Pause::parse_end(text)) {
+            (Ok(false), _) => break,
+            (Ok(true), _) => PauseEnd::Open,
+            (Err(_), Some(time)) => PauseEnd::At(time),
+            (Err(_), None) => {
                 let fix = "write \"true\", \"false\", a date, or a time such as 2027-01-04T09:00:00Z";
                 reader.problems.push(Problem::new(PAUSED, place, text, fix));
+                PauseEnd::Unreadable
             }
-            Ok(true) | Err(_) => {}
-        }
+        };
         let reason =
             one_place.find(PAUSED_REASON).map(|(_, reason)| truncate(reason, MAX_REASON_BYTES).to_owned());
-        pauses.push(Pause { place, until, reason });
-        if until.is_none() {
+        pauses.push(Pause { place, end, reason });
+        if !matches!(end, PauseEnd::At(_)) {
             break;
         }
     }
