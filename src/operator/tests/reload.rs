@@ -124,7 +124,10 @@ fn without_a_program_for_the_proof_the_kubelets_delay_is_waited_out_once() {
     assert_eq!(reloads(&rig), 0);
     rig.pass(15);
     assert_fresh_on(&mut rig, "2", 0);
-    assert!(rig.notes("Reloaded")[0].contains("in 4 of them, freshen waited for the files"));
+    assert!(
+        rig.notes("Reloaded")[0]
+            .contains("in 4 of them, freshen waited for the files, but their arrival was not proved")
+    );
 }
 
 #[test]
