@@ -1,7 +1,8 @@
 //! Runs the reloads beside the reconciles, so that a slow pod delays no other workload.
 //!
 //! A run goes on for as long as each decision on its workload renews the order. A pause or a later change
-//! withdraws that, which drops the run wherever it is.
+//! withdraws that, which drops the run wherever it is. So does the run's own last write, which means that
+//! nothing of importance may come after a write.
 
 use std::{collections::BTreeMap, future::poll_fn, sync::Arc, task::Poll, time::Duration};
 
@@ -81,13 +82,12 @@ async fn drive(context: &Context, id: &WorkloadId, order: &ReloadOrder) {
         let is_lasting = cluster.now() >= moved_at + LASTING_WAIT;
         match step {
             ReloadStep::Done { pods, unproved } => {
-                store(context, &workload, order, |_| None).await;
+                // The report comes first. The watch can show the write before its reply arrives, and the
+                // decision that follows drops this run.
                 if pods > 0 && order.recipe.is_some() {
-                    let sources = describe_sources(order);
-                    context
-                        .publish(&Report::new(&workload, Transition::Reloaded { sources, pods, unproved }));
+                    report_end(context, &workload, order, pods, unproved);
                 }
-                return;
+                return store(context, &workload, order, |_| None).await;
             }
             ReloadStep::Failed(_) | ReloadStep::CannotRun(_) | ReloadStep::Waiting(_)
                 if order.recipe.is_none() =>
@@ -114,6 +114,16 @@ async fn drive(context: &Context, id: &WorkloadId, order: &ReloadOrder) {
                 set_blocked(context, &workload, order, None).await;
             }
         }
+    }
+}
+
+/// A run that was dropped before its last write is ordered again, and must not be reported a second time.
+fn report_end(context: &Context, workload: &Workload, order: &ReloadOrder, pods: usize, unproved: usize) {
+    let began = order.run.began;
+    let last_reported = context.update(|state| state.reported_reloads.insert(workload.id.clone(), began));
+    if last_reported != Some(began) {
+        let sources = describe_sources(order);
+        context.publish(&Report::new(workload, Transition::Reloaded { sources, pods, unproved }));
     }
 }
 

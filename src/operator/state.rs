@@ -39,6 +39,8 @@ pub struct State {
     /// The reloads that may go on.
     pub reload_orders: BTreeMap<WorkloadId, Arc<ReloadOrder>>,
     pub has_new_reload_orders: bool,
+    /// For each workload, when the last reload began whose end this process has reported.
+    pub reported_reloads: BTreeMap<WorkloadId, Time>,
     /// Only the workloads that have such a state, which are few.
     reconcile_states: BTreeMap<WorkloadId, Box<ReconcileState>>,
 }
@@ -56,6 +58,7 @@ impl State {
             settings: None,
             reload_orders: BTreeMap::new(),
             has_new_reload_orders: false,
+            reported_reloads: BTreeMap::new(),
             reconcile_states: BTreeMap::new(),
         }
     }
@@ -198,6 +201,7 @@ impl State {
     pub fn forget_deleted(&mut self, id: &WorkloadId) {
         self.scheduler.remove(id);
         self.set_reload_order(id, None);
+        self.reported_reloads.remove(id);
         self.reconcile_states.remove(id);
     }
 

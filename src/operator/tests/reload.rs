@@ -223,6 +223,40 @@ fn a_new_operator_goes_on_where_the_last_one_was_killed() {
     assert_eq!(reloads(&rig), 6);
 }
 
+/// The watch can show the write that ends a run before its reply arrives, and the run is then dropped.
+#[test]
+fn the_end_of_a_run_is_reported_once_however_its_last_requests_fare() {
+    let delay = Duration::from_secs(2);
+    let faults = [Fault::SlowReply(delay), Fault::Slow(delay), Fault::LostReply, Fault::INTERNAL_ERROR];
+    for (verb, fault) in [Verb::Patch, Verb::Get].into_iter().flat_map(|verb| faults.map(|it| (verb, it))) {
+        let mut rig = under_way();
+        rig.server.fail(verb, Resource::Deployment, fault);
+        rig.pass(20);
+        rig.server.heal();
+        rig.pass(30);
+        assert_fresh_on(&mut rig, "2", 0);
+        assert_eq!(
+            rig.notes("Reloaded"),
+            ["reloaded 6 pods for configmap/app (LEVEL)"],
+            "{verb:?} {fault:?}"
+        );
+    }
+}
+
+#[test]
+fn a_run_that_is_paused_just_before_its_last_write_is_reported_once() {
+    let mut rig = under_way();
+    rig.server.fail(Verb::Patch, Resource::Deployment, Fault::Hang);
+    rig.pass(20);
+    rig.annotate("web", "paused", "true");
+    rig.server.heal();
+    rig.pass(5);
+    rig.annotate("web", "paused", "false");
+    rig.pass(60);
+    assert_fresh_on(&mut rig, "2", 0);
+    assert_eq!(rig.notes("Reloaded").len(), 1);
+}
+
 #[test]
 fn a_second_change_takes_the_runs_place_only_once_it_has_passed_the_gates() {
     let mut rig = under_way();

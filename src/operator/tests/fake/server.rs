@@ -68,11 +68,11 @@ impl Server {
         self.lags.clear();
     }
 
-    /// Ends every open watch, as a restart of the API server does.
     pub fn is_watched(&self, resource: Resource) -> bool {
         self.watches.iter().any(|watch| watch.resource == resource)
     }
 
+    /// Ends every open watch, as a restart of the API server does.
     pub fn close_watches(&mut self) {
         self.watches.clear();
     }
