@@ -9,7 +9,7 @@ use super::{
     live::{LiveRow, LiveView},
     output::{print_line, say, warn},
     recipes::ReloadArgs,
-    scan::scan_selection,
+    scan::{Scanned, scan_selection},
     selection::{SelectionArgs, warn_of_refusals, with_missing_object},
 };
 use crate::{
@@ -96,9 +96,7 @@ impl Args {
 
     /// It succeeds only if no pod is left that is possibly stale, or that could not be judged.
     async fn restart_stale(&self, cluster: &Cluster, selection: &Selection) -> Outcome {
-        let scans = scan_selection(cluster, selection).await?;
-        let mut is_complete =
-            scans.iter().all(|scan| scan.pods.is_some() && scan.forbidden_sources().next().is_none());
+        let Scanned { scans, mut is_complete } = scan_selection(cluster, selection).await?;
         if !scans.iter().any(Scan::is_possibly_stale) {
             say(if is_complete { "no pod is possibly stale" } else { "you may not read enough to tell" });
             return exit(is_complete);

@@ -60,8 +60,14 @@ struct Source {
     target: String,
 }
 
+pub struct Scanned {
+    pub scans: Vec<Scan>,
+    /// The caller may list every selected kind, the pods and the sources.
+    pub is_complete: bool,
+}
+
 /// Scans the selected workloads, and warns of what the caller may not read.
-pub async fn scan_selection(cluster: &Cluster, selection: &Selection) -> Result<Vec<Scan>, Failure> {
+pub async fn scan_selection(cluster: &Cluster, selection: &Selection) -> Result<Scanned, Failure> {
     let selected = selection.clone().without_pods().read(cluster).await?;
     warn_of_refusals(&selected);
     let mut scans = scan(cluster, selected.workloads).await?;
@@ -77,18 +83,20 @@ pub async fn scan_selection(cluster: &Cluster, selection: &Selection) -> Result<
 
     let unknown: BTreeSet<_> = scans.iter().flat_map(Scan::forbidden_sources).collect();
     if !unknown.is_empty() {
-        warn(format_args!("you may not list {}, so pods may be stale unnoticed", join_truncated(unknown)));
+        warn(format_args!("you may not list {}, so pods may be stale unnoticed", join_truncated(&unknown)));
     }
-    if scans.iter().any(|scan| scan.pods.is_none()) {
+    let has_all_pods = scans.iter().all(|scan| scan.pods.is_some());
+    if !has_all_pods {
         warn("you may not list pods, so none can be judged");
     }
-    Ok(scans)
+    let is_complete = selected.refused.is_empty() && unknown.is_empty() && has_all_pods;
+    Ok(Scanned { scans, is_complete })
 }
 
 impl Args {
     pub async fn run(self, cluster: &ClusterArgs) -> Outcome {
         let (cluster, selection) = self.selection.open(cluster).await?;
-        let rows: Vec<_> = scan_selection(&cluster, &selection).await?.iter().map(Row::new).collect();
+        let rows: Vec<_> = scan_selection(&cluster, &selection).await?.scans.iter().map(Row::new).collect();
         self.output.print(&rows, || self.table(&rows))?;
         if rows.is_empty() {
             say("no workload was found");
