@@ -1,6 +1,7 @@
 //! The command line: one file for each command.
 
 mod adopt;
+mod applied;
 mod approve;
 mod check;
 mod completions;

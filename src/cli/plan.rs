@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde::Serialize;
 
 use super::{
     Failure, Outcome,
+    applied::{Applied, live_source},
     connection::ClusterArgs,
     exit,
-    files::{FileArgs, FileEntry},
+    files::FileArgs,
     method::Method,
     output::{Identity, OutputArgs, Table, say, warn},
     position::{self, Position},
@@ -17,9 +17,8 @@ use super::{
     status::Changed,
 };
 use crate::{
-    cluster::{Cluster, Collection},
-    manifest::apply_over,
-    model::{Reason, SourceBody, SourceId, SourceRef, State, WorkloadId, helm, join_truncated},
+    cluster::Cluster,
+    model::{Reason, SourceId, SourceRef, State, WorkloadId, join_truncated},
     state::Workload,
     view::{ClusterSnapshot, Condition, Roster, SUPPOSED, Selection, Waits, WorkloadReport},
 };
@@ -43,16 +42,6 @@ pub struct Args {
 
     #[command(flatten)]
     output: OutputArgs,
-}
-
-/// A ConfigMap or Secret in the files, as the cluster would have it after the apply.
-struct Applied {
-    id: SourceId,
-    object: FileEntry,
-    /// The keys whose values the apply would change.
-    changed_keys: BTreeSet<String>,
-    /// The cluster does not have the source yet.
-    is_new: bool,
 }
 
 /// What the apply would do to one workload.
@@ -137,26 +126,14 @@ impl Args {
     /// The files' ConfigMaps and Secrets, each as the cluster would have it after the apply.
     async fn sources_as_applied(&self, cluster: &Cluster) -> Result<Vec<Applied>, Failure> {
         let mut sources = Vec::new();
-        for mut object in self.files.read(cluster.default_namespace())? {
+        for object in self.files.read(cluster.default_namespace())? {
             let Some(id) = object.entry.source_id() else { continue };
             // A mistake in the file is reported before the cluster is asked.
             object.entry.source_body().map_err(|error| object.locate(error))?;
-            let mut before = None;
-            match cluster.get(&Collection::sources(id.kind).within(&*id.namespace), &id.name).await {
-                Ok(live) => {
-                    let kept_keys = apply_over(&mut object.entry, &live);
-                    warn_if_helm_may_remove(&object, &live, &kept_keys);
-                    before = Some(SourceBody::deserialize(live).unwrap_or_default());
-                }
-                Err(error) if error.code() == Some(404) => {}
-                Err(error) => return Err(error.into()),
-            }
-            let after = object.entry.source_body().map_err(|error| object.locate(error))?;
-            let is_new = before.is_none();
-            let [before, after] = [before.unwrap_or_default(), after]
-                .map(|body| body.digests(id.kind, None).unwrap_or_default());
-            let changed = before.keys().chain(after.keys()).filter(|key| before.get(*key) != after.get(*key));
-            sources.push(Applied { id, object, changed_keys: changed.cloned().collect(), is_new });
+            let live = live_source(cluster, &id).await?;
+            let applied = Applied::over(live, id, object)?;
+            warn_if_helm_may_remove(&applied);
+            sources.push(applied);
         }
         Ok(sources)
     }
@@ -182,13 +159,12 @@ fn sources_seen_to_change(workload: &Workload, applied: &[Applied]) -> Vec<Sourc
 }
 
 /// Helm 3 removes the keys of its last manifest whoever has edited them since, and the object does not show which those are.
-fn warn_if_helm_may_remove(object: &FileEntry, live: &Value, kept_keys: &[String]) {
-    let is_helms = live["metadata"]["annotations"][helm::RELEASE_NAME].is_string();
-    if is_helms && !kept_keys.is_empty() {
+fn warn_if_helm_may_remove(applied: &Applied) {
+    if !applied.keys_kept_from_helm.is_empty() {
         warn(format_args!(
             "{} is taken to keep {}, which Helm did not write last; Helm 3 removes any that its release has",
-            object.entry,
-            join_truncated(kept_keys)
+            applied.object.entry,
+            join_truncated(&applied.keys_kept_from_helm)
         ));
     }
 }

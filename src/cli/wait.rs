@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{
     Failure, Outcome,
+    applied::{Applied, live_source},
     connection::ClusterArgs,
     exit,
     files::{FileArgs, FileEntry},
@@ -16,8 +17,8 @@ use super::{
     status::Row,
 };
 use crate::{
-    cluster::{Cluster, Collection, Error},
-    model::{Reason, SourceBody, SourceRef, State, WorkloadId, join_truncated, parse_duration},
+    cluster::{Cluster, Error, allowed},
+    model::{Reason, SourceRef, State, WorkloadId, join_truncated, parse_duration},
     view::{Selection, Target, WorkloadReport, count_pods},
 };
 
@@ -49,8 +50,9 @@ impl Args {
             vec![selection]
         } else {
             let objects = self.files.read(cluster.default_namespace())?;
-            warn_of_unapplied_sources(&cluster, &objects).await?;
-            selections_for(&objects, &selection)?
+            let selections = selections_for(&objects, &selection)?;
+            warn_of_unapplied_sources(&cluster, objects).await?;
+            selections
         };
         let mut readers: Vec<_> = selections.into_iter().map(|it| ReportReader::new(&cluster, it)).collect();
         let (reports, failure) = self.wait(&cluster, &mut readers).await?;
@@ -177,23 +179,18 @@ fn selections_for(objects: &[FileEntry], base: &Selection) -> Result<Vec<Selecti
 }
 
 /// Pods that are fresh on the live values say nothing about a file that a pipeline has failed to apply.
-async fn warn_of_unapplied_sources(cluster: &Cluster, objects: &[FileEntry]) -> Result<(), Failure> {
+async fn warn_of_unapplied_sources(cluster: &Cluster, objects: Vec<FileEntry>) -> Result<(), Failure> {
     for object in objects {
         let Some(id) = object.entry.source_id() else { continue };
-        let written = object.entry.source_body().map_err(|error| object.locate(error))?;
-        let live: SourceBody =
-            match cluster.get(&Collection::sources(id.kind).within(&*id.namespace), &id.name).await {
-                Ok(live) => live,
-                Err(error) if error.code() == Some(404) => SourceBody::default(),
-                Err(error) if error.code() == Some(403) => continue,
-                Err(error) => return Err(error.into()),
-            };
-        let [written, live] = [written, live].map(|body| body.digests(id.kind, None).unwrap_or_default());
-        let differing = join_truncated(written.keys().filter(|key| written.get(*key) != live.get(*key)));
-        if !differing.is_empty() {
+        let Some(live) = allowed(live_source(cluster, &id).await)? else { continue };
+        let Applied { id, object, changed_keys, .. } = Applied::over(live, id, object)?;
+        if !changed_keys.is_empty() {
             warn(format_args!(
-                "{} in {} does not have the values that {} gives for {differing}; check that the file was applied",
-                object.entry, id.namespace, object.file
+                "applying {} would still change {} ({}) in {}; check that the file was applied",
+                object.file,
+                object.entry,
+                join_truncated(&changed_keys),
+                id.namespace
             ));
         }
     }

@@ -165,6 +165,12 @@ fn scan_finds_the_pods_from_before_an_edit_and_restart_renews_only_those() {
     t.freshen(&["restart", "--stale"]).success();
     assert_eq!(["web", "api", "young"].map(|app| t.starts(app).len()), [2, 1, 1]);
     assert_eq!((stale(), t.record(WEB)), (vec![], None));
+
+    // A StatefulSet that this user may not list could be stale too.
+    let resources = ["configmaps", "secrets", "deployments", "replicasets", "pods"];
+    t.grant("team", json!([{"apiGroups": ["", "apps"], "resources": resources, "verbs": ["get", "list"]}]));
+    let as_team = |targets: &[&str]| t.freshen(&[&["restart", "--stale", "--as", "team"], targets].concat());
+    assert_eq!([as_team(&[]).code, as_team(&["deployments"]).code], [Some(1), Some(0)]);
 }
 
 #[test]
@@ -221,8 +227,11 @@ fn a_pipeline_is_stopped_before_a_bad_apply_and_waits_for_a_good_one() {
     let good = source(&[("PORT", "81"), ("a.json", "{}")]);
     let stays_stale = "deployment/plain in";
     assert!(t.freshen(&["plan", "--check", "-f", &good]).stderr.contains(stays_stale));
-    let not_applied = "gives for PORT; check that the file was applied";
-    assert!(t.freshen(&["wait", "-f", &good]).stderr.contains(not_applied));
+    let not_applied = "check that the file was applied";
+    for (file, key) in [(&source(&[("PORT", "80")]), "a.json"), (&good, "PORT")] {
+        let said = t.freshen(&["wait", "-f", file]).stderr;
+        assert!(said.contains(&format!("configmap/conf ({key})")) && said.contains(not_applied), "{said}");
+    }
     t.kubectl(&["apply", "-f", &good]).success();
     let waited = t.freshen(&["wait", "-f", &good]);
     assert_eq!((waited.code, waited.stderr.matches(stays_stale).count()), (Some(0), 1), "{waited:?}");

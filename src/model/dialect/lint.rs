@@ -25,6 +25,7 @@ pub fn lint(metadata: &Value, place: Option<Place>) -> Vec<String> {
     let on_template = if place == Some(Place::Template) { " on the pod template" } else { "" };
     let mut findings = Vec::new();
     for (name, _) in entries("labels") {
+        // Of all the keys, only the one that marks the shield's copies is meant to be a label.
         if name != copy::LABEL && keys().any(|key| key.name == name) {
             findings.push(format!(
                 "{name}{on_template} is a label, where it has no effect: make it an annotation"
