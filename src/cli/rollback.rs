@@ -1,10 +1,20 @@
 //! `freshen rollback`.
 
-use std::time::Duration;
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use serde::de::IgnoredAny;
 use serde_json::json;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::{Instant, sleep},
+};
 
 use super::{
     Outcome,
@@ -54,10 +64,15 @@ impl Args {
             return Err(reader.nothing_found().await.into());
         }
 
+        let interruption = Interruption::listen()?;
         let mut all_went_well = true;
         let mut asked = Vec::new();
         for report in &reports {
             let id = &report.workload.id;
+            if interruption.has_come() {
+                all_went_well = false;
+                break;
+            }
             match request(&cluster, &reader.selection, report).await {
                 Ok(Request::Sent(sources)) => asked.push((report, sources)),
                 Ok(Request::Needless(why)) => _ = print_line(format_args!("{id} in {} {why}", id.namespace))?,
@@ -69,38 +84,68 @@ impl Args {
         }
 
         let began = Instant::now();
+        let gives_up = || began.elapsed() >= self.timeout || interruption.has_come();
         for (report, sources) in asked {
             let id = &report.workload.id;
-            if self.has_begun(&cluster, report, began).await {
+            if has_begun(&cluster, report, gives_up).await {
                 print_line(format_args!("{id} in {} is returning to the earlier {sources}", id.namespace))?;
                 continue;
             }
             // A request that stayed would roll the workload back at some later time, when no one expects it.
-            set_request(&cluster, id, &report.workload.uid, None).await?;
-            say(format_args!(
-                "error: the operator has not rolled {id} back; kubectl events -n {} --for {id} may say why",
-                id.namespace
-            ));
+            match set_request(&cluster, id, &report.workload.uid, None).await {
+                Ok(()) => say(format_args!(
+                    "error: the operator has not rolled {id} back, so the request is withdrawn; kubectl events -n {} --for {id} may say why",
+                    id.namespace
+                )),
+                Err(error) => say(format_args!(
+                    "error: {error}; remove {} from {id}, or the operator may roll it back later",
+                    annotation::ROLLBACK
+                )),
+            }
             all_went_well = false;
         }
         exit(all_went_well)
     }
+}
 
-    async fn has_begun(&self, cluster: &Cluster, report: &WorkloadReport, began: Instant) -> bool {
-        let last_restart = report.record.as_ref().and_then(|record| Some(record.restart.as_ref()?.at));
-        loop {
-            // A read that fails must not end the command, which would leave its requests in place.
-            if let Ok(Some(workload)) = cluster.workload(&report.workload.id).await
-                && let Some(restart) = workload.record.record().and_then(|record| record.restart.as_ref())
-                && Some(restart.at) > last_restart
-            {
-                return restart.is_rollback;
-            }
-            if began.elapsed() >= self.timeout {
-                return false;
-            }
-            sleep(POLL_INTERVAL).await;
+/// Lets the command withdraw its requests after Ctrl-C or SIGTERM. A second signal ends it at once.
+struct Interruption(Arc<AtomicBool>);
+
+impl Interruption {
+    fn listen() -> io::Result<Interruption> {
+        let has_come = Arc::new(AtomicBool::new(false));
+        for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+            let (mut signals, has_come) = (signal(kind)?, Arc::clone(&has_come));
+            tokio::spawn(async move {
+                while signals.recv().await.is_some() {
+                    if has_come.swap(true, Ordering::Relaxed) {
+                        std::process::exit(1);
+                    }
+                }
+            });
         }
+        Ok(Interruption(has_come))
+    }
+
+    fn has_come(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+async fn has_begun(cluster: &Cluster, report: &WorkloadReport, gives_up: impl Fn() -> bool) -> bool {
+    let last_restart = report.record.as_ref().and_then(|record| Some(record.restart.as_ref()?.at));
+    loop {
+        // A read that fails must not end the command, which would leave its requests in place.
+        if let Ok(Some(workload)) = cluster.workload(&report.workload.id).await
+            && let Some(restart) = workload.record.record().and_then(|record| record.restart.as_ref())
+            && Some(restart.at) > last_restart
+        {
+            return restart.is_rollback;
+        }
+        if gives_up() {
+            return false;
+        }
+        sleep(POLL_INTERVAL).await;
     }
 }
 
