@@ -227,6 +227,30 @@ fn an_undo_and_a_rollback_bring_the_earlier_values_back_and_an_approval_tries_ag
 }
 
 #[test]
+fn a_rollback_that_times_out_or_is_interrupted_leaves_no_request_behind() {
+    let (t, mut operator) = shielded();
+    t.create(app("1"));
+    deploy_shielded(&t, [web()]);
+    t.edit(APP, "LEVEL", "2");
+    t.wait_serving("web", 1, "LEVEL", "2");
+    wait_status(&t, WEB, "fresh/UpToDate");
+    operator.terminate();
+
+    let has_request = || t.get(WEB)["metadata"]["annotations"]["freshen.dev/rollback"].is_string();
+    let assert_withdrawn = |output: Output| {
+        assert!(output.code == Some(1) && output.stderr.contains("the request is withdrawn"), "{output:?}");
+        assert!(!has_request());
+    };
+    assert_withdrawn(t.freshen(&["rollback", WEB, "--timeout", "1s"]));
+    for signal in ["INT", "TERM"] {
+        let mut run = t.spawn(&mut t.command(&freshen_binary(), &["rollback", WEB, "--timeout", "0s"]));
+        wait_until("the request", has_request);
+        run.0.signal(signal);
+        assert_withdrawn(run.finish());
+    }
+}
+
+#[test]
 fn diff_shows_the_lines_of_a_config_map_and_only_the_keys_of_a_secret() {
     let (t, operator) = shielded();
     t.create(configmap("app", &[("app.conf", "port 80\nworkers 4\n"), ("LEVEL", "1")]).label("team", "blue"));
@@ -301,4 +325,39 @@ fn a_dry_run_of_a_pod_gets_the_copies_that_exist_and_makes_none() {
     let read = &made["spec"]["containers"][0]["envFrom"];
     assert_eq!(read[0]["configMapRef"]["name"], t.copies("configmap")[0]["metadata"]["name"]);
     assert_eq!((text(&read[1]["secretRef"]["name"]), t.copies("secret").len()), ("db", 0));
+}
+
+/// A certificate that is due after ten days is renewed by the same steps.
+#[test]
+fn a_running_replica_renews_its_certificate_when_the_webhook_gets_another_host_name() {
+    let (t, _operator) = shielded();
+    t.create(app("1"));
+    deploy_shielded(&t, [web()]);
+
+    let all = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
+    let listed = t.cluster.api.call("GET", all, &Value::Null).unwrap();
+    let is_own = |configuration: &&Value| {
+        configuration["webhooks"][0]["namespaceSelector"]["matchExpressions"][0]["values"]
+            == json!([t.namespace])
+    };
+    let mut own = items(&listed["items"]).iter().find(is_own).unwrap().clone();
+    let path = format!("{all}/{}", text(&own["metadata"]["name"]));
+    let client = &mut own["webhooks"][0]["clientConfig"];
+    client["url"] = text(&client["url"]).replace("127.0.0.1", "localhost").into();
+    let old_bundle = client["caBundle"].clone();
+    t.cluster.api.call("PUT", &path, &own).unwrap();
+
+    wait_until("a new certificate in the bundle", || {
+        let latest = t.cluster.api.call("GET", &path, &Value::Null).unwrap();
+        latest["webhooks"][0]["clientConfig"]["caBundle"] != old_bundle
+    });
+    // The old certificate is not valid for this name, so only the new one gets a pod its copy.
+    let metadata = t.pods("web")[0]["metadata"].take();
+    let pod = json!({
+        "metadata": {"name": "trial", "labels": metadata["labels"], "ownerReferences": metadata["ownerReferences"]},
+        "spec": web().0["spec"]["template"]["spec"],
+    });
+    wait_until("a pod that reads a copy", || {
+        t.request("POST", "pod/?dryRun=All", &pod)["spec"].to_string().contains("app-freshen-")
+    });
 }
