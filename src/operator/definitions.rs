@@ -7,7 +7,7 @@ use std::{cell::Cell, time::Duration};
 
 use tokio::{
     sync::Notify,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 
 use crate::{
@@ -25,10 +25,17 @@ const DISCOVERY_LAG: Duration = Duration::from_secs(5);
 struct Signals {
     /// Discovery should be asked now.
     wake: Notify,
-    /// True from a change to a definition until discovery has been asked.
-    definition_changed: Cell<bool>,
+    /// From when discovery shows the last change to a definition.
+    caught_up_at: Cell<Option<Instant>>,
     /// True once the watch has been refused, as it is with only Roles.
     is_forbidden: Cell<bool>,
+}
+
+impl Signals {
+    fn on_changed_definition(&self) {
+        self.caught_up_at.set(Some(Instant::now() + DISCOVERY_LAG));
+        self.wake.notify_one();
+    }
 }
 
 /// Reports which of `kinds` are served, for ever.
@@ -44,8 +51,7 @@ async fn watch_definitions(cluster: &Cluster, kinds: &Kinds, signals: &Signals) 
     let on_update = async |update| match update {
         WatchUpdate::Changed(definition) | WatchUpdate::Deleted(definition) => {
             if is_of_a_known_kind(&definition) {
-                signals.definition_changed.set(true);
-                signals.wake.notify_one();
+                signals.on_changed_definition();
             }
         }
         WatchUpdate::Failed(error) if error.code() == Some(403) => {
@@ -78,6 +84,7 @@ async fn discover(
     signals.wake.notified().await;
     let mut backoff = Backoff::default();
     loop {
+        let asked_at = Instant::now();
         let served = match cluster.served(kinds).await {
             Ok(served) => served,
             Err(error) => {
@@ -93,12 +100,49 @@ async fn discover(
         on_update(WatchUpdate::Recovered).await;
 
         let woken = signals.wake.notified();
-        if signals.definition_changed.take() {
-            _ = timeout(DISCOVERY_LAG, woken).await;
+        if let Some(caught_up_at) = signals.caught_up_at.get()
+            && asked_at < caught_up_at
+        {
+            _ = timeout_at(caught_up_at, woken).await;
         } else if signals.is_forbidden.get() {
             _ = timeout(POLL_INTERVAL, woken).await;
         } else {
             woken.await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use http::{Request, Response};
+    use kube::client::Body;
+
+    use super::*;
+    use crate::{cluster::Clock, model::Time};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_definition_that_changes_while_discovery_is_asked_gets_its_later_look_too() {
+        let began = Instant::now();
+        let server = tower::service_fn(async |_: Request<Body>| {
+            Response::builder().body(Body::from(br#"{"groups": []}"#.to_vec()))
+        });
+        let clock = Clock::Simulated { time: Time::default(), instant: began };
+        let cluster = Cluster::with_client(kube::Client::new(server, "default"), "test".into(), clock);
+
+        let signals = Signals::default();
+        let seconds = RefCell::new(Vec::new());
+        let on_update = async |update| {
+            if let WatchUpdate::Changed(_) = update {
+                if seconds.borrow().is_empty() {
+                    signals.on_changed_definition();
+                }
+                seconds.borrow_mut().push(began.elapsed().as_secs());
+            }
+        };
+        signals.wake.notify_one();
+        _ = timeout(POLL_INTERVAL, discover(&cluster, &Kinds(Vec::new()), &signals, on_update)).await;
+        assert_eq!(seconds.take(), [0, 0, DISCOVERY_LAG.as_secs()]);
     }
 }
