@@ -26,10 +26,7 @@ pub struct Applied {
 
 /// `None` if the source does not exist.
 pub async fn live_source(cluster: &Cluster, id: &SourceId) -> Result<Option<Value>, Error> {
-    match cluster.get(&Collection::sources(id.kind).within(&*id.namespace), &id.name).await {
-        Err(error) if error.code() == Some(404) => Ok(None),
-        result => result.map(Some),
-    }
+    cluster.get_opt(&Collection::sources(id.kind).within(&*id.namespace), &id.name).await
 }
 
 impl Applied {

@@ -16,7 +16,7 @@ use super::{
     selection::{ReportReader, SelectionArgs, untracked},
 };
 use crate::{
-    cluster::{Cluster, Collection, Error},
+    cluster::{Cluster, Collection},
     model::{CopyRef, KeyFilter, SourceBody, SourceKind, SourceRef, WorkloadId, join_truncated},
     state::HistoryResult,
     view::{Selection, WorkloadReport},
@@ -265,11 +265,8 @@ async fn metadata_to_commit(
     source: &SourceRef,
 ) -> Result<Value, Failure> {
     let config_maps = Collection::sources(SourceKind::ConfigMap).within(namespace);
-    let mut live: Value = match cluster.get(&config_maps, &source.name).await {
-        // The manifest brings a deleted ConfigMap back.
-        Err(Error::Refused { code: 404, .. }) => Value::Null,
-        result => result?,
-    };
+    // The manifest brings a deleted ConfigMap back.
+    let mut live = cluster.get_opt(&config_maps, &source.name).await?.unwrap_or(Value::Null);
     let mut metadata = json!({"name": &*source.name, "namespace": namespace});
     for field in ["labels", "annotations"] {
         if let Value::Object(mut entries) = live["metadata"][field].take() {

@@ -19,6 +19,18 @@ impl Cluster {
         self.send(&format!("get {}", collection.describe(name)), request).await
     }
 
+    /// `None` if the object does not exist.
+    pub async fn get_opt<T: DeserializeOwned>(
+        &self,
+        collection: &Collection,
+        name: &str,
+    ) -> Result<Option<T>, Error> {
+        match self.get(collection, name).await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
     pub async fn create<T: DeserializeOwned>(
         &self,
         collection: &Collection,

@@ -121,13 +121,12 @@ impl Election {
             self.last_seen = LastSeen::Nothing;
             return self.write_as_holder(lease).await;
         }
-        let lease = match self.cluster.get::<Lease>(&self.leases, &self.name).await {
-            Ok(lease) => lease,
-            Err(error) if error.code() == Some(404) => {
+        let lease = match self.cluster.get_opt::<Lease>(&self.leases, &self.name).await? {
+            Some(lease) => lease,
+            None => {
                 let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
                 Lease { metadata, spec: None }
             }
-            Err(error) => return Err(error),
         };
         let is_held_by_another = holder(&lease).is_some_and(|holder| *holder != self.identity);
         if is_held_by_another && !self.has_expired(&lease) {

@@ -85,7 +85,7 @@ impl Selection {
     /// What the caller may not read counts as existing.
     pub async fn missing_object(&self, cluster: &Cluster) -> Option<String> {
         let is_missing = async |collection: Collection, name: &str| {
-            cluster.get::<IgnoredAny>(&collection, name).await.is_err_and(|error| error.code() == Some(404))
+            matches!(cluster.get_opt::<IgnoredAny>(&collection, name).await, Ok(None))
         };
         let namespace = self.namespace.as_deref()?;
         if is_missing(Collection::namespaces(), namespace).await {

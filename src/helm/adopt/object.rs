@@ -22,10 +22,7 @@ pub struct Address {
 
 impl Address {
     pub async fn read(&self, cluster: &Cluster) -> Result<Option<Value>, Error> {
-        match cluster.get(&self.collection, &self.name).await {
-            Err(error) if error.code() == Some(404) => Ok(None),
-            other => other.map(Some),
-        }
+        cluster.get_opt(&self.collection, &self.name).await
     }
 }
 
