@@ -20,7 +20,7 @@ use super::{
     Outcome,
     connection::ClusterArgs,
     exit,
-    output::{print_line, say},
+    output::{print_line, say, warn},
     selection::{ReportReader, SelectionArgs, untracked},
 };
 use crate::{
@@ -70,8 +70,12 @@ impl Args {
         for report in &reports {
             let id = &report.workload.id;
             if interruption.has_come() {
+                say(format_args!(
+                    "error: {id} in {} is not rolled back, since the command was interrupted",
+                    id.namespace
+                ));
                 all_went_well = false;
-                break;
+                continue;
             }
             match request(&cluster, &reader.selection, report).await {
                 Ok(Request::Sent(sources)) => asked.push((report, sources)),
@@ -188,8 +192,12 @@ async fn request(
         return Err(format!("{id} is not rolled back, since {}", pause.message));
     }
 
-    let sent = set_request(cluster, id, &workload.uid, Some(token.to_string())).await;
-    sent.map_err(|error| error.to_string())?;
+    match set_request(cluster, id, &workload.uid, Some(token.to_string())).await {
+        Ok(()) => {}
+        // The request may be in place, so it has to be awaited and withdrawn like any other.
+        Err(error) if error.may_have_been_applied() => warn(error),
+        Err(error) => return Err(error.to_string()),
+    }
     Ok(Request::Sent(join_truncated(copies.iter().map(|copy| &copy.source))))
 }
 

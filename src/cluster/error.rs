@@ -44,6 +44,11 @@ impl Error {
         matches!(self.code(), Some(400..409 | 411..429))
     }
 
+    /// Whether a write may have taken effect all the same, as when its reply is lost.
+    pub fn may_have_been_applied(&self) -> bool {
+        !matches!(self.code(), Some(400..500))
+    }
+
     pub fn retry_after(&self) -> Option<Duration> {
         if let Error::Refused { retry_after, .. } = self { *retry_after } else { None }
     }

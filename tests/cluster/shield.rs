@@ -230,10 +230,12 @@ fn an_undo_and_a_rollback_bring_the_earlier_values_back_and_an_approval_tries_ag
 fn a_rollback_that_times_out_or_is_interrupted_leaves_no_request_behind() {
     let (t, mut operator) = shielded();
     t.create(app("1"));
-    deploy_shielded(&t, [web()]);
+    deploy_shielded(&t, [web(), deployment("worker").auto().env_from(APP)]);
     t.edit(APP, "LEVEL", "2");
-    t.wait_serving("web", 1, "LEVEL", "2");
-    wait_status(&t, WEB, "fresh/UpToDate");
+    for name in ["web", "worker"] {
+        t.wait_serving(name, 1, "LEVEL", "2");
+        wait_status(&t, &format!("deployment/{name}"), "fresh/UpToDate");
+    }
     operator.terminate();
 
     let has_request = || t.get(WEB)["metadata"]["annotations"]["freshen.dev/rollback"].is_string();
@@ -248,6 +250,22 @@ fn a_rollback_that_times_out_or_is_interrupted_leaves_no_request_behind() {
         run.0.signal(signal);
         assert_withdrawn(run.finish());
     }
+
+    let proxy = Proxy::start(t.cluster.api.clone());
+    let config =
+        t.cluster.temp_file("kubeconfig", kubeconfig(json!({"server": proxy.url}), json!({}), &t.namespace));
+    let config = config.to_str().unwrap();
+    proxy.inject_times(1, "PATCH", "deployments/web", Fault::Delay(std::time::Duration::from_secs(5)));
+    let mut run = t.spawn(&mut t.command(&freshen_binary(), &["rollback", APP, "--kubeconfig", config]));
+    wait_until("the first request", || !proxy.writes().is_empty());
+    run.0.signal("INT");
+    let output = run.finish();
+    let not_asked = format!("deployment/worker in {} is not rolled back", t.namespace);
+    assert!(output.stderr.contains(&not_asked), "{output:?}");
+    assert_withdrawn(output);
+
+    proxy.inject_times(1, "PATCH", "deployments/web", Fault::DropReply);
+    assert_withdrawn(t.freshen(&["rollback", WEB, "--timeout", "1s", "--kubeconfig", config]));
 }
 
 #[test]
