@@ -8,13 +8,14 @@ use super::{
     retry::ReconcileError,
     sinks::report::{ChangeText, Report},
     state::Mode,
+    unconfirmed::Effect,
 };
 use crate::{
     cluster::Error,
     decide::{Action, RestartAction, StepAction, Surge, Transition, Write},
     execute::{Patch, Run, Step},
     index::SeenVia,
-    model::{ResourceVersion, Time, WarningReason, dialect::Leftover},
+    model::{Pod, ResourceVersion, Time, WarningReason, dialect::Leftover},
     state::{Record, Stored, Workload},
 };
 
@@ -58,10 +59,7 @@ pub async fn carry_out(
         Action::Restart(restart) => begin_restart(context, workload, *restart, change.clone()).await,
         Action::Surge(surge) => begin_surge(context, workload, surge).await,
         Action::TakeOver(leftover) => take_over(context, workload, leftover).await,
-        Action::DeletePod(pod) => {
-            let deleted = context.cluster.delete_pod(&id.namespace, &pod).await;
-            deleted.map(|()| context.publish(&Report::new(workload, Transition::PodDeleted(pod.name))))
-        }
+        Action::DeletePod(pod) => delete_pod(context, workload, &pod).await,
     };
     result.map_err(|cause| ReconcileError::of_action(workload, action_name, change, cause))?;
 
@@ -93,7 +91,7 @@ async fn begin_restart(
     let patch = Patch::new(workload, Write::Restart(&record, progress.as_ref()));
     let result = send(context, &patch).await;
     if let Err(error) = &result
-        && !matches!(error.code(), Some(400..500))
+        && error.may_have_been_applied()
     {
         let now = context.cluster.now();
         context.update(|state| state.update_reconcile_state(id, |own| own.doubt_restart(now)));
@@ -183,29 +181,32 @@ async fn take_step(context: &Context, workload: &Workload, action: StepAction) -
 }
 
 async fn begin_surge(context: &Context, workload: &Workload, surge: Surge) -> Result<(), Error> {
-    let reply = Patch::surge(workload, &surge.moved_from).send(&context.cluster).await?;
+    let result = Patch::surge(workload, &surge.moved_from).send(&context.cluster).await;
+    let effect = Effect::Surge { surge, before: workload.moved_from.clone() };
+    let reply = result.inspect_err(|error| effect.expect_despite(error, context, workload))?;
     put_reply(context, reply);
-    remember_surge(context, workload, surge.pods);
-    context.publish(&Report::new(workload, Transition::Surged(surge.note)));
+    effect.report(context, workload);
     Ok(())
 }
 
-fn remember_surge(context: &Context, workload: &Workload, pods: Box<[String]>) {
-    context.update(|state| {
-        if let Some(memory) = state.index.memory_mut(&workload.id) {
-            memory.surged_pods = pods;
-        }
-    });
+async fn delete_pod(context: &Context, workload: &Workload, pod: &Pod) -> Result<(), Error> {
+    let result = context.cluster.delete_pod(&workload.id.namespace, pod).await;
+    let effect = Effect::PodDeletion { name: pod.name.clone(), uid: pod.uid.clone() };
+    result.inspect_err(|error| effect.expect_despite(error, context, workload))?;
+    effect.report(context, workload);
+    Ok(())
 }
 
 async fn take_over(context: &Context, workload: &Workload, leftover: Leftover) -> Result<(), Error> {
-    let reply = Patch::plain(workload, leftover.patch).send(&context.cluster).await?;
+    let result = Patch::plain(workload, leftover.patch).send(&context.cluster).await;
+    let effect = Effect::TakeOver(leftover.note);
+    let reply = result.inspect_err(|error| effect.expect_despite(error, context, workload))?;
     let is_still_there = reply.leftovers.iter().any(|remaining| remaining.note == leftover.note);
     put_reply(context, reply);
     if is_still_there {
         return Err(undone_by_webhook("take it over"));
     }
-    context.publish(&Report::new(workload, Transition::TakenOver(leftover.note)));
+    effect.report(context, workload);
     Ok(())
 }
 
@@ -226,8 +227,10 @@ fn pretend(context: &Context, workload: &Workload, action: Action, change: Optio
         }
         Action::Surge(surge) => {
             context.publish(&Report::new(workload, Transition::Surged(format!("would have {}", surge.note))));
-            remember_surge(context, workload, surge.pods);
-            context.update(|state| state.scheduler.set_request(id, None, context.cluster.now()));
+            context.update(|state| {
+                state.remember_surge(id, surge.pods);
+                state.scheduler.set_request(id, None, context.cluster.now());
+            });
         }
         Action::None
         | Action::WriteRecord

@@ -28,6 +28,7 @@ mod sinks;
 mod state;
 #[cfg(test)]
 mod tests;
+mod unconfirmed;
 mod watches;
 
 use std::{io, net::SocketAddr, pin::pin, rc::Rc, sync::Arc, time::Duration};

@@ -10,6 +10,7 @@ use super::{
     Context, actions, fetch,
     retry::{NextAttempt, ReconcileError},
     sinks::report::{ChangeText, Report},
+    unconfirmed,
 };
 use crate::{
     cluster::Error,
@@ -56,6 +57,8 @@ async fn reconcile_in_span(context: &Context, id: &WorkloadId) -> Result<Requeue
             fetch::refresh_workload(context, &workload).await.map_err(read_failed)?
         }
     }
+
+    unconfirmed::confirm(context, id).await;
 
     let (workload, decision) = match decide_fetching(context, id).await.map_err(read_failed)? {
         Outcome::Decided(workload, decision) => (workload, *decision),

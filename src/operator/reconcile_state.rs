@@ -5,6 +5,7 @@ use std::{ops::RangeInclusive, time::Duration};
 use super::{
     retry::{Failures, NextAttempt},
     sinks::report::Report,
+    unconfirmed::Unconfirmed,
 };
 use crate::{
     execute::Step,
@@ -25,6 +26,8 @@ pub struct ReconcileState {
     pub failures: Option<Failures>,
     pub record_drops: RecordDrops,
     unconfirmed_restart: Option<UnconfirmedRestart>,
+    /// Any other request that is to be reported, and whose reply was lost.
+    pub unconfirmed: Option<Unconfirmed>,
     next_step: Option<NextStep>,
 }
 
@@ -71,6 +74,7 @@ impl ReconcileState {
         self.failures.is_none()
             && self.record_drops.count == 0
             && self.unconfirmed_restart.is_none()
+            && self.unconfirmed.is_none()
             && self.next_step.is_none()
     }
 

@@ -186,6 +186,13 @@ impl State {
         Some(report)
     }
 
+    /// Notes the UIDs of the pods that a surge is moving, so that none is surged for twice.
+    pub fn remember_surge(&mut self, id: &WorkloadId, pods: Box<[String]>) {
+        if let Some(memory) = self.index.memory_mut(id) {
+            memory.surged_pods = pods;
+        }
+    }
+
     /// Renews or withdraws the order for the workload's reload.
     pub fn set_reload_order(&mut self, id: &WorkloadId, order: Option<&ReloadOrder>) {
         if self.reload_orders.get(id).map(Arc::as_ref) == order {

@@ -2,19 +2,25 @@
 
 use std::time::Duration;
 
+use serde_json::json;
+
 use super::{
-    fake::{Fault, Resource, Verb},
+    fake::{Fault, Key, Resource, Verb},
     gates::{fleet, restarts},
     log,
+    rig::Rig,
     staleness::{APP, assert_ends, running_web},
 };
 
 const RESTARTS: &str = r#"freshen_restarts_total{kind="Deployment"}"#;
 
+const TOO_LATE: Duration = Duration::from_secs(40);
+/// The ways in which a request can take effect without its sender's learning of that.
+const UNANSWERED: [Fault; 3] = [Fault::LostReply, Fault::SlowReply(TOO_LATE), Fault::Slow(TOO_LATE)];
+
 #[test]
 fn a_patch_whose_reply_is_lost_gives_one_restart_and_one_event() {
-    let too_late = Duration::from_secs(40);
-    for fault in [Fault::LostReply, Fault::SlowReply(too_late), Fault::Slow(too_late)] {
+    for fault in UNANSWERED {
         for watch_lags in [false, true] {
             let mut rig = running_web();
             rig.server.fail_once(Verb::Patch, Resource::Deployment, fault);
@@ -29,6 +35,76 @@ fn a_patch_whose_reply_is_lost_gives_one_restart_and_one_event() {
             assert_eq!(rig.notes("Restarted"), ["restarted for configmap/app (LEVEL)"], "{case}");
             assert_eq!(rig.metrics().get(RESTARTS), Some(1.0), "{case}");
         }
+    }
+}
+
+/// Creates a StatefulSet whose rollout is stuck on a stale pod that is not Ready, and corrects the source.
+fn stuck_stateful_set() -> Rig {
+    let mut rig = Rig::new();
+    rig.edit(APP, "LEVEL", "1");
+    rig.create_stateful_set("web", 2, &[APP]);
+    rig.pass(60);
+    rig.edit(APP, "LEVEL", "hang");
+    rig.pass(700);
+    rig.edit(APP, "LEVEL", "2");
+    rig
+}
+
+#[test]
+fn a_pods_deletion_whose_reply_is_lost_gives_one_event() {
+    for fault in UNANSWERED {
+        let mut rig = stuck_stateful_set();
+        rig.server.fail_once(Verb::Delete, Resource::Pod, fault);
+        rig.pass(120);
+        assert_ends(&mut rig, 2, "2");
+        assert_eq!(rig.notes("PodDeleted").len(), 1, "{fault:?}");
+    }
+}
+
+#[test]
+fn a_pods_deletion_that_never_takes_effect_gives_no_event() {
+    for fault in [Fault::Hang, Fault::INTERNAL_ERROR] {
+        let mut rig = stuck_stateful_set();
+        rig.server.fail(Verb::Delete, Resource::Pod, fault);
+        rig.pass(300);
+        assert!(rig.server.count(Verb::Delete, Resource::Pod) > 1, "{fault:?}");
+        assert_eq!(rig.notes("PodDeleted"), [""; 0], "{fault:?}");
+    }
+}
+
+#[test]
+fn a_take_over_whose_reply_is_lost_gives_one_event() {
+    for (fault, opt_in) in UNANSWERED.into_iter().flat_map(|fault| [(fault, "true"), (fault, "false")]) {
+        let mut rig = running_web();
+        rig.annotate("web", "auto", opt_in);
+        rig.pass(10);
+        rig.server.fail_once(Verb::Patch, Resource::Deployment, fault);
+        rig.update("web", |web| {
+            web["metadata"]["annotations"]["deployment.reloader.stakater.com/paused-at"] =
+                "2020-01-01T00:00:00Z".into();
+        });
+        rig.pass(120);
+        assert_eq!(rig.notes("TakenOver").len(), 1, "{fault:?}, opted in: {opt_in}");
+    }
+}
+
+#[test]
+fn a_surge_whose_reply_is_lost_gives_one_event() {
+    for fault in UNANSWERED {
+        let mut rig = running_web();
+        rig.flags.surge_on_drain = true;
+        rig.start_operator();
+        rig.create_budget("web", 2);
+        rig.store.update(&Key::new(Resource::PodDisruptionBudget, "test", "web"), |budget| {
+            budget["status"] = json!({"desiredHealthy": 2, "expectedPods": 2});
+        });
+        rig.pass(10);
+        rig.server.fail_once(Verb::Patch, Resource::Deployment, fault);
+        let node = format!("node-{}", rig.workloads["web"].pods[0].node);
+        rig.store
+            .update(&Key::new(Resource::Node, "", &node), |node| node["spec"]["unschedulable"] = true.into());
+        rig.pass(120);
+        assert_eq!(rig.notes("Surged").len(), 1, "{fault:?}: {:?}", rig.warnings());
     }
 }
 

@@ -33,7 +33,7 @@ pub use containers::{ContainerCall, FakeContainers};
 pub use fault::Fault;
 pub use pod::{Outcome, Pod};
 pub use request::Verb;
-pub use resource::Resource;
+pub use resource::{Key, Resource};
 pub use server::Server;
 pub use sources::Values;
 pub use store::timestamp;
