@@ -32,8 +32,12 @@ struct Signals {
 }
 
 impl Signals {
-    fn on_changed_definition(&self) {
+    fn allow_for_lag(&self) {
         self.caught_up_at.set(Some(Instant::now() + DISCOVERY_LAG));
+    }
+
+    fn on_changed_definition(&self) {
+        self.allow_for_lag();
         self.wake.notify_one();
     }
 }
@@ -54,6 +58,12 @@ async fn watch_definitions(cluster: &Cluster, kinds: &Kinds, signals: &Signals) 
                 signals.on_changed_definition();
             }
         }
+        // The definition may have been made just before the list, and discovery may not show it yet.
+        WatchUpdate::Found(definition) => {
+            if is_of_a_known_kind(&definition) {
+                signals.allow_for_lag();
+            }
+        }
         WatchUpdate::Failed(error) if error.code() == Some(403) => {
             let seconds = POLL_INTERVAL.as_secs();
             tracing::info!(
@@ -66,10 +76,7 @@ async fn watch_definitions(cluster: &Cluster, kinds: &Kinds, signals: &Signals) 
         }
         // A definition may have changed unseen, before the list or while the watch is down.
         WatchUpdate::Listed | WatchUpdate::Failed(_) => signals.wake.notify_one(),
-        WatchUpdate::Listing
-        | WatchUpdate::Found(_)
-        | WatchUpdate::Recovered
-        | WatchUpdate::VersionsReset => {}
+        WatchUpdate::Listing | WatchUpdate::Recovered | WatchUpdate::VersionsReset => {}
     };
     cluster.watch_metadata(&Collection::definitions(), on_update).await;
 }

@@ -145,6 +145,20 @@ fn an_optional_list_that_hangs_holds_up_no_workload_that_does_not_need_it() {
 }
 
 #[test]
+fn discovery_is_asked_again_for_a_definition_that_was_there_at_the_start() {
+    for (definition, asks_again) in [("rollouts.argoproj.io", true), ("widgets.example.com", false)] {
+        let mut rig = Rig::without_operator();
+        rig.flags.all_kinds = true;
+        rig.store.put(&Key::new(Resource::CustomResourceDefinition, "", definition), json!({}));
+        rig.start_operator();
+        rig.pass(1);
+        rig.server.log.clear();
+        rig.pass(10);
+        assert_eq!(rig.server.log.iter().any(|request| request.verb == Verb::Discover), asks_again);
+    }
+}
+
+#[test]
 fn one_failed_read_of_a_source_warns_no_one() {
     for fault in [Fault::TOO_MANY_REQUESTS, Fault::INTERNAL_ERROR, Fault::LostReply] {
         let mut rig = fleet(20);
