@@ -97,7 +97,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  # Remove a stale pod that is not Ready, where it blocks a StatefulSet or a budget refuses its eviction.
+  # Remove a stale pod that is not Ready, where it blocks a rollout or a budget refuses its eviction.
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete]

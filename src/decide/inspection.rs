@@ -61,7 +61,7 @@ pub fn latest_finding(
 }
 
 /// The longer a rollout stands still, and the more pods it has, the less often they are read.
-fn next_inspection(facts: &Facts, is_awaited: bool, last_inspection: Option<Time>) -> Time {
+pub fn next_inspection(facts: &Facts, is_awaited: bool, last_inspection: Option<Time>) -> Time {
     let idle_since = facts.memory.pace.idle_since;
     let base = if is_awaited { INSPECT_AFTER_IF_AWAITED } else { INSPECT_AFTER };
     let shortest = base + Duration::from_millis(10).saturating_mul(facts.workload.rollout.total);

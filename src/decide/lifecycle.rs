@@ -33,7 +33,7 @@ pub struct Assessment {
     pub request: Option<RolloutRequest>,
     /// A patch with the record in it. It may begin a restart.
     pub write: Option<Action>,
-    /// Deletes a pod that is in the way of the restart.
+    /// Deletes a pod that is in the way of a rollout.
     pub unblock: Option<Action>,
     /// The next step of a restart that needs several.
     pub step: Option<Action>,
@@ -76,10 +76,13 @@ pub fn assess(facts: &Facts, blocks_drain: bool, notes: &mut Notes, now: Time) -
     // The kubelet brings any later change to the pods of a reload, whether or not it has passed the gates.
     let is_overtaken = reload::run_of(facts).is_some() && unshielded_change.is_some();
     let step = next_step(facts, lacks_a_source || is_overtaken, obstacle.is_some(), now);
+    let pod_in_the_way = match phase::pod_in_the_way(facts, &record, &phase, now) {
+        Some(pod) => Some(pod),
+        None => shield::pod_in_the_way(facts, &record, notes, now)?,
+    };
     let mut assessment = Assessment {
         transitions: Vec::from_iter(phase::newly_succeeded(&phase, &record, notes, now)),
-        unblock: phase::pod_in_the_way(facts, &record, &phase, now)
-            .map(|pod| Action::DeletePod(Box::new(pod.clone()))),
+        unblock: pod_in_the_way.map(|pod| Action::DeletePod(Box::new(pod.clone()))),
         step,
         is_contained,
         ..Assessment::default()

@@ -40,6 +40,8 @@ pub struct Memory {
     /// When the pods were last read to judge the restart, and what they showed.
     pub inspected_at: Option<Time>,
     pub finding: Option<Box<Finding>>,
+    /// When the pods of a shielded rollout last showed none that is stuck on a copy.
+    pub found_no_stuck_pod_at: Option<Time>,
     /// For the edit at this version, the pods have shown that only a restart will replace them.
     pub needs_restart_for: Option<ResourceVersion>,
     pub burst: Option<Burst>,

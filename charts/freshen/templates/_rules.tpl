@@ -38,7 +38,7 @@ Every right that freshen has, each with its reason. docs/security.md lists them 
 - apiGroups: [""]
   resources: [pods/eviction]
   verbs: [create]
-# Remove a stale pod that is not Ready, where it blocks a StatefulSet or a budget refuses its eviction.
+# Remove a stale pod that is not Ready, where it blocks a rollout or a budget refuses its eviction.
 - apiGroups: [""]
   resources: [pods]
   verbs: [delete]

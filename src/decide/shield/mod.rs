@@ -16,6 +16,7 @@ mod binding;
 mod pods;
 mod revisions;
 mod rollback;
+mod stuck;
 
 use std::time::Duration;
 
@@ -24,6 +25,7 @@ pub use binding::{bind_revision, copies_for_restart};
 pub use pods::{confirm, has_pod_on_other_values, may_have_pods_on_copies};
 pub use revisions::follow_template;
 pub use rollback::{consider as consider_rollback, hold, is_past_halt, request_for};
+pub use stuck::pod_in_the_way;
 
 use super::{Change, Facts, Need, Rules, Source, reload};
 use crate::{

@@ -23,4 +23,5 @@ mod rig;
 mod rollback;
 mod shield;
 mod staleness;
+mod stuck_on_copies;
 mod validation;
