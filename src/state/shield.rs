@@ -241,6 +241,11 @@ impl CopiedValues {
 }
 
 impl RolledBack {
+    /// Whether `copies` hold all the values that were taken back.
+    pub fn is_in(&self, copies: &Copies) -> bool {
+        self.sources.iter().all(|(name, sum)| copies.0.get(name).is_some_and(|copied| copied.sum == *sum))
+    }
+
     /// Whether the source, which holds `data`, still has the values that were taken back.
     pub fn rejects(&self, source: &SourceRef, data: Option<&Data>, filter: &KeyFilter) -> bool {
         self.sources.get(source).is_some_and(|sum| filter.gives_sum(data, *sum))

@@ -227,6 +227,40 @@ fn an_undo_and_a_rollback_bring_the_earlier_values_back_and_an_approval_tries_ag
 }
 
 #[test]
+fn a_stateful_set_whose_deploy_crashed_on_a_bad_value_takes_a_corrected_deploy_or_a_rollback() {
+    let (t, _operator) = shielded();
+    let db = "statefulset/db";
+    t.create(app("1"));
+    deploy_shielded(&t, [statefulset("db").replicas(2).auto().env_from(APP)]);
+    t.wait_good_values(db);
+    t.annotate(db, "freshen.dev/strategy", "notify");
+    t.edit(APP, "LEVEL", "crash");
+    t.set_image(db, "v2");
+    let wait_for_crash = || {
+        wait_until("the new pod to crash", || json!(t.pods("db")).to_string().contains("CrashLoopBackOff"))
+    };
+    wait_for_crash();
+
+    t.edit(APP, "LEVEL", "2");
+    t.set_image(db, "v3");
+    assert!(t.wait_event(db, "PodDeleted").note.contains("db-1"));
+    t.wait_serving("db", 2, "LEVEL", "2");
+    wait_status(&t, db, "fresh/UpToDate");
+
+    // The other way out is to keep the image, and return to the earlier values.
+    wait_until("the corrected values to count as good", || {
+        items(&t.wait_record(db)["shield"]["good"]).len() == 2
+    });
+    t.edit(APP, "LEVEL", "crash");
+    t.set_image(db, "v4");
+    wait_for_crash();
+    t.freshen(&["rollback", db]).success();
+    t.wait_serving("db", 2, "LEVEL", "2");
+    wait_status(&t, db, "held/RolledBack");
+    assert_eq!(t.lowest_ready("db", 2), 1);
+}
+
+#[test]
 fn a_rollback_that_times_out_or_is_interrupted_leaves_no_request_behind() {
     let (t, mut operator) = shielded();
     t.create(app("1"));

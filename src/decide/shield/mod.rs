@@ -30,7 +30,7 @@ pub use stuck::pod_in_the_way;
 use super::{Change, Facts, Need, Rules, Source, reload};
 use crate::{
     model::{CopyRef, Data, KeyFilter, Policy, Reference, SourceRef, Time, WorkloadObject},
-    state::{MAX_SHIELDED_SOURCES, Record, Revision},
+    state::{CopiedValues, MAX_SHIELDED_SOURCES, Record, Revision},
 };
 
 /// One `kubectl apply` may write a workload before its sources. So someone else's revision is given the
@@ -111,16 +111,28 @@ pub fn withholds(facts: &Facts, record: &Record, change: &Change) -> bool {
 /// Whether new pods are kept from every source that has changed, or that they could not start on.
 pub fn contains_all(facts: &Facts, record: &Record, change: Option<&Change>, now: Time) -> bool {
     let Some(revision) = bound_revision(facts, record) else { return false };
-    let is_contained = |name: &SourceRef| {
-        let Some(copied) = revision.copies.0.get(name) else { return false };
-        let is_recorded = record.sources.get(name).is_some_and(|entry| entry.values.sum() == copied.sum);
-        let state = facts.copies.state(&facts.workload.id.namespace, &CopyRef::new(name, copied.id), now);
-        is_recorded && !matches!(state, CopyState::Unavailable { .. })
-    };
-    facts.sources.iter().all(|(name, source)| {
-        let is_unsafe = source.blocks(source.latest) || change.is_some_and(|change| change.includes(name));
-        !is_unsafe || is_contained(name)
+    unsafe_sources(facts, change).all(|name| {
+        let Some(copied) = usable_copy(facts, revision, name, now) else { return false };
+        record.sources.get(name).is_some_and(|entry| entry.values.sum() == copied.sum)
     })
+}
+
+/// The sources that have changed, or that a pod could not start on.
+fn unsafe_sources<'a>(facts: &'a Facts, change: Option<&'a Change>) -> impl Iterator<Item = &'a SourceRef> {
+    let has_changed = move |name| change.is_some_and(|change| change.includes(name));
+    let sources = facts.sources.iter();
+    sources
+        .filter(move |(name, source)| source.blocks(source.latest) || has_changed(*name))
+        .map(|(name, _)| name)
+}
+
+/// The copy that the revision's new pods read in place of the source, if they do.
+fn usable_copy(facts: &Facts, revision: &Revision, name: &SourceRef, now: Time) -> Option<CopiedValues> {
+    let copied = *revision.copies.0.get(name)?;
+    match facts.copies.state(&facts.workload.id.namespace, &CopyRef::new(name, copied.id), now) {
+        CopyState::Ready | CopyState::Unchecked => Some(copied),
+        CopyState::Unavailable { .. } => None,
+    }
 }
 
 /// The values of each of `copies`, or `None` for one that is gone or is not genuine.

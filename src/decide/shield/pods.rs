@@ -100,10 +100,7 @@ fn audit_pods(
 
 fn add_to_good_values(facts: &Facts, record: &mut Record, present: &Revision) {
     // A deploy has turned healthy on the values that were rejected, so they were not at fault.
-    let runs = |(name, sum): (&SourceRef, &Digest)| {
-        present.copies.0.get(name).is_some_and(|copied| copied.sum == *sum)
-    };
-    record.rolled_back.take_if(|rolled_back| rolled_back.sources.iter().all(runs));
+    record.rolled_back.take_if(|rolled_back| rolled_back.is_in(&present.copies));
 
     let Some(shield) = &mut record.shield else { return };
     shield.add_good(GoodValues { pod_spec: facts.workload.pod_spec, copies: present.copies.clone() });

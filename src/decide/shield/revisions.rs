@@ -141,7 +141,9 @@ fn go_back_to(
 
     // Undoing a deploy is no objection to the values that came with it, which now have to pass the gates.
     let was_restart = shield.present().is_some_and(|present| present.template == earlier.template);
-    if was_restart && !differing.is_empty() {
+    // Nor is undoing a rollback one to the good values, which `freshen rollback` must still find.
+    let was_rollback = record.rolled_back.as_ref().is_some_and(|rejected| rejected.is_in(&earlier.copies));
+    if was_restart && !was_rollback && !differing.is_empty() {
         let failed = record.restart.as_ref().is_some_and(|restart| restart.rejected);
         rollback::reject(record, &left, &differing, "someone undid its restart".into(), failed);
         shield.forget_good(&left);

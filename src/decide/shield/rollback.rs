@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{bound_revision, contains_all, read_copies};
+use super::{bound_revision, read_copies, unsafe_sources, usable_copy};
 use crate::{
     decide::{
         Action, Change, Facts, GroupId, Need, Phase, Plan, RestartAction, Role, RolloutRequest,
@@ -60,7 +60,9 @@ pub fn hold(gates: &Gates) -> Option<Hold> {
     }
 
     let mut cause = truncate(&rolled_back.cause, MAX_CAUSE_BYTES).to_owned();
-    if record.restart.as_ref().is_some_and(|restart| restart.is_rollback) {
+    if bound_revision(facts, record).is_some_and(|present| rolled_back.is_in(&present.copies)) {
+        cause += ", but a later deploy or undo has given new pods those values again";
+    } else if record.restart.as_ref().is_some_and(|restart| restart.is_rollback) {
         match phase {
             Phase::Failed(failure) => {
                 cause += &format!(", and the rollback has failed too, as {}", failure.cause)
@@ -253,7 +255,7 @@ impl<'a> Rollback<'a> {
                 "its present pod spec has never been healthy on the earlier values".into(),
             ));
         }
-        if let Some(why) = obstacle(facts, record, change, now) {
+        if let Some(why) = obstacle(facts, present, change, now) {
             return Ok(Prepared::Unsafe(why.into()));
         }
 
@@ -354,7 +356,7 @@ impl<'a> Rollback<'a> {
         if !keeps_old_pods {
             return Ok(turned_back);
         }
-        for (name, before) in restart.from.iter().filter(|(name, _)| !self.entries.contains_key(*name)) {
+        for (name, before) in restart.from.iter().filter(|(name, _)| !self.copies.0.contains_key(*name)) {
             let Some(entry) = record.sources.get_mut(name) else { continue };
             if entry.values.sum() == before.values.sum() {
                 continue;
@@ -429,11 +431,13 @@ impl<'a> Rollback<'a> {
 }
 
 /// Why no restart at all should begin now.
-fn obstacle(facts: &Facts, record: &Record, change: Option<&Change>, now: Time) -> Option<&'static str> {
+fn obstacle(facts: &Facts, present: &Revision, change: Option<&Change>, now: Time) -> Option<&'static str> {
     if matches!(facts.workload.rollout.pause, Some(PauseReason::Paused | PauseReason::Pinned)) {
         return Some("its rollout is paused");
     }
-    if !facts.untracked_missing.is_empty() || !contains_all(facts, record, change, now) {
+    let lacks_a_copy =
+        unsafe_sources(facts, change).any(|name| usable_copy(facts, present, name, now).is_none());
+    if !facts.untracked_missing.is_empty() || lacks_a_copy {
         return Some("new pods would read a source that is missing or has changed, and is not shielded");
     }
     None

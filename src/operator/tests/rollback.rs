@@ -202,6 +202,77 @@ fn an_undo_brings_the_earlier_values_back_even_with_no_old_pod_left() {
 }
 
 #[test]
+fn a_deploy_that_is_stuck_on_its_new_values_can_be_rolled_back_by_hand() {
+    for kind in [Resource::Deployment, Resource::StatefulSet, Resource::DaemonSet] {
+        let mut rig = shielded();
+        match kind {
+            Resource::Deployment => rig.create("app", 3, &[APP]),
+            Resource::StatefulSet => rig.create_stateful_set("app", 3, &[APP]),
+            _ => rig.create_daemon_set("app", 1, &[APP]),
+        }
+        rig.pass(15);
+        rig.edit(APP, "LEVEL", "crash");
+        rig.set_image("app", "2");
+        rig.pass(60);
+        ask_for_rollback(&mut rig, "app");
+        rig.pass(60);
+        assert_eq!(
+            (rig.workloads["app"].pods.len(), rig.serving("app", "LEVEL")),
+            (3, vec!["1"; 3]),
+            "{kind:?}"
+        );
+        assert_eq!(rig.hold("app"), "RolledBack", "{kind:?}");
+
+        rig.edit(APP, "LEVEL", "2");
+        rig.pass(60);
+        assert_eq!(
+            (rig.metrics().workloads("fresh"), rig.serving("app", "LEVEL")),
+            (1, vec!["2"; 3]),
+            "{kind:?}"
+        );
+    }
+}
+
+/// Someone on call sees the failure, and undoes what is by then the rollback.
+#[test]
+fn an_undo_of_a_rollback_is_a_deploy_that_can_be_rolled_back_again() {
+    for seconds in [1, 60] {
+        let mut rig = shielded_web();
+        rig.edit(APP, "LEVEL", "crash");
+        while rig.hold("web") != "RolledBack" {
+            assert!(rig.store.now.as_secs() < 120, "there is no rollback");
+            rig.pass(1);
+        }
+        rig.pass(seconds);
+        rig.undo("web");
+        rig.pass(60);
+        assert_eq!((rig.metrics().workloads("rolling"), rig.serving("web", "LEVEL")), (1, vec!["1"; 2]));
+        // The rejected values hold any further change, too.
+        rig.edit(DB, "PASSWORD", "two");
+        rig.pass(10);
+        let message = rig.stored("web", RECORD)["hold"]["message"].to_string();
+        assert!(message.contains("has given new pods those values again"), "after {seconds} s: {message}");
+
+        ask_for_rollback(&mut rig, "web");
+        rig.pass(60);
+        assert_eq!((rig.workloads["web"].pods.len(), rig.serving("web", "LEVEL")), (2, vec!["1"; 2]));
+        assert_eq!(rig.hold("web"), "RolledBack", "after {seconds} s");
+    }
+}
+
+#[test]
+fn a_source_that_is_back_on_its_good_values_is_not_rejected_with_the_bad_one() {
+    let mut rig = shielded_web();
+    rig.edit(APP, "LEVEL", "2");
+    rig.pass(3);
+    rig.edit(APP, "LEVEL", "1");
+    rig.edit(DB, "PASSWORD", "crash");
+    rig.pass(60);
+    let rejected = rig.stored("web", RECORD)["rolledBack"]["sources"].take();
+    assert_eq!(Vec::from_iter(rejected.as_object().unwrap().keys()), [DB]);
+}
+
+#[test]
 fn replacing_the_workload_is_no_undo() {
     let mut rig = shielded_web();
     rig.edit(APP, "LEVEL", "2");
