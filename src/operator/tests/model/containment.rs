@@ -14,7 +14,7 @@ use super::{
     plan::{Name, Plan, SOURCES, Step},
     walk::KEY,
 };
-use crate::operator::tests::fake::{AuditEntry, Pod, RECORD, Values, World};
+use crate::operator::tests::fake::{AuditEntry, PROGRESS, Pod, RECORD, Values, World};
 
 /// A deploy takes what the sources hold until a second after the operator has seen it.
 const DEPLOY_GRACE: Duration = Duration::from_secs(2);
@@ -34,6 +34,10 @@ struct Exposure {
     /// The sources' values at freshen's last restart for a change, which are those that a rollback rejects.
     restarted_on: [Option<String>; 3],
     last_restart_was_a_rollback: bool,
+    /// Since freshen's last restart, a person has deployed or has undone a rollback, which no hold stops.
+    is_overridden: bool,
+    /// The positions of the sources that were missing at a deploy. Its pods read those without a copy.
+    uncopied: BTreeSet<usize>,
 }
 
 impl Containment {
@@ -50,7 +54,10 @@ impl Containment {
     pub fn after_step(&mut self, step: Step, informed_from: Option<Duration>, world: &World) {
         if let Step::Deploy(name) | Step::DeployCrashing(name) | Step::Undo(name) | Step::Replace(name) = step
         {
-            self.workloads.get_mut(name).unwrap().is_open_until = Duration::MAX;
+            let exposure = self.workloads.get_mut(name).unwrap();
+            exposure.is_open_until = Duration::MAX;
+            let undoes_rollback = std::mem::take(&mut exposure.last_restart_was_a_rollback);
+            exposure.is_overridden |= undoes_rollback || !matches!(step, Step::Undo(_));
         }
         self.has_seen_a_failure |=
             matches!(step, Step::Undo(_) | Step::Replace(_) | Step::RestartContainers(_));
@@ -60,6 +67,9 @@ impl Containment {
         let lacks_a_source = source_values(world)[..2].contains(&None);
         let informed_from = if lacks_a_source { None } else { informed_from };
         for exposure in self.workloads.values_mut() {
+            if world.store.now < exposure.is_open_until {
+                exposure.uncopied.extend((0..2).filter(|position| source_values(world)[*position].is_none()));
+            }
             // An operator that lags may restart on any value that the source has had meanwhile.
             if world.store.now < exposure.is_open_until || informed_from.is_none() {
                 exposure.let_through.extend(source_values(world).into_iter().enumerate());
@@ -71,6 +81,8 @@ impl Containment {
     pub fn note_restart(&mut self, entry: &AuditEntry, world: &World) {
         let exposure = self.workloads.get_mut(entry.workload.as_str()).unwrap();
         exposure.last_restart_was_a_rollback = false;
+        exposure.is_overridden = false;
+        exposure.uncopied.clear();
         exposure.restarted_on = source_values(world);
         exposure.let_through.extend(source_values(world).into_iter().enumerate());
     }
@@ -95,8 +107,9 @@ impl Containment {
         let name = entry.workload.as_str();
         let exposure = &self.workloads[name];
         let rejected = &record(workload)["rolledBack"]["sources"];
-        let is_held =
-            record(workload)["hold"]["reason"] == "RolledBack" && entry.time > exposure.is_open_until;
+        let is_held = record(workload)["hold"]["reason"] == "RolledBack"
+            && entry.time > exposure.is_open_until
+            && !exposure.is_overridden;
 
         for (position, tried) in exposure.restarted_on.iter().enumerate() {
             let source = SOURCES[position];
@@ -105,7 +118,9 @@ impl Containment {
             if is_held && !rejected[source].is_null() && value == *tried {
                 return Err(format!("shield: a pod of {name} started on the rejected {source}"));
             }
-            if !exposure.let_through.contains(&(position, value.clone())) {
+            if !exposure.let_through.contains(&(position, value.clone()))
+                && !exposure.uncopied.contains(&position)
+            {
                 return Err(format!(
                     "shield: a pod of {name} started on {value:?} in {source}, which was held"
                 ));
@@ -117,6 +132,13 @@ impl Containment {
 
 fn has_crashed(pod: &Pod) -> bool {
     is_crashing(pod) || pod.exited_at.is_some() || pod.missing_source.is_some()
+}
+
+/// Whether a write puts a run for other values in the place of one that is evicting the same pods.
+pub fn renews_run(before: &Value, after: &Value) -> bool {
+    let has_run = |workload: &Value| workload["metadata"]["annotations"][PROGRESS].is_string();
+    let began = |workload| record(workload)["restart"]["at"].take();
+    has_run(before) && has_run(after) && began(before) != began(after) && !is_rollback(after)
 }
 
 pub fn is_rollback(workload: &Value) -> bool {

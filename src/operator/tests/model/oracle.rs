@@ -9,7 +9,7 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    containment::{Containment, is_rollback},
+    containment::{Containment, is_rollback, renews_run},
     plan::{FLEET, Name, Oddity, Plan, SOURCES, Step},
     spread::Spread,
     walk::KEY,
@@ -46,6 +46,8 @@ struct History {
     has_failed: bool,
     /// Under the shield, the sources' values at each rollback or undo. Each stays rejected until it changes.
     rejected_on: Vec<[Option<String>; 3]>,
+    /// The keys that the last restart was for, if a person has undone it.
+    undone_for: BTreeSet<String>,
 }
 
 impl Oracle {
@@ -74,6 +76,8 @@ impl Oracle {
                 if restart_marks(&undone) != restart_marks(world.object(name)) {
                     self.reject(name, world);
                     self.restart_taken_back(name, world);
+                    let history = self.workloads.get_mut(name).unwrap();
+                    history.undone_for = history.restarted_for.clone();
                 }
             }
             Step::Replace(name) if restart_marks(world.object(name)) != [&Value::Null; 2] => {
@@ -100,7 +104,12 @@ impl Oracle {
 
     /// Whether the workload's pods lack a value that was taken back from them, and that its source still has.
     fn lacks_rejected_value(&self, name: Name, world: &World) -> bool {
-        let stale = stale_sources(world, &world.workloads[name].pods);
+        // An undo may lead back to values on which no pod is Ready.
+        let mut stale = outdated_keys(world, &world.workloads[name].pods);
+        // If the operator was down, the undo's pods read the rejected values, which does not end the hold.
+        if self.has_had_doubt {
+            stale.extend(self.workloads[name].undone_for.iter().cloned());
+        }
         let has_no_pods = world.workloads[name].pods.is_empty();
         SOURCES.iter().zip(source_values(world)).enumerate().any(|(position, (source, value))| {
             let is_stale = stale.contains(&format!("{}:{KEY}", source.split_once('/').unwrap().1));
@@ -149,7 +158,12 @@ impl Oracle {
             Operation::Write { before, after, .. } if without_freshen(before) != without_freshen(after) => {
                 Err(format!("promise 3: a write to {name} changed more than freshen's annotations"))
             }
-            Operation::Write { begins_a_restart: false, .. } => Ok(()),
+            Operation::Write { begins_a_restart: false, before, after } => {
+                if renews_run(before, after) {
+                    self.containment.note_restart(entry, world);
+                }
+                Ok(())
+            }
             Operation::Write { before, .. } if is_known_to_be_paused || has_pause(before) => {
                 Err(format!("promise 3: {name} was restarted during a pause"))
             }
@@ -216,6 +230,7 @@ impl Oracle {
         history.restarted_on = Some(source_values(world));
         history.restarted_at = entry.time;
         history.undone_on.clear();
+        history.undone_for.clear();
         history.restarted_for = stale_sources(world, &entry.pods);
         self.spread.check_restart(entry)
     }
@@ -287,8 +302,12 @@ fn has_current_values(world: &World, pod: &Pod) -> bool {
 
 /// The keys, as `source:key`, for which a Ready pod has other values than the current ones.
 fn stale_sources(world: &World, pods: &[Pod]) -> BTreeSet<String> {
+    outdated_keys(world, pods.iter().filter(|pod| pod.is_ready()))
+}
+
+fn outdated_keys<'a>(world: &World, pods: impl IntoIterator<Item = &'a Pod>) -> BTreeSet<String> {
     let mut stale = BTreeSet::new();
-    for pod in pods.iter().filter(|pod| pod.is_ready()) {
+    for pod in pods {
         let (Some(run), Some(current)) = (&pod.run, world.current_values(pod)) else { continue };
         let keys = run.values.keys().chain(current.keys());
         stale.extend(keys.filter(|key| run.values.get(*key) != current.get(*key)).cloned());

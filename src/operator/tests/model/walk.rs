@@ -285,16 +285,20 @@ impl Walk {
             if has_crashing_image(&object["spec"]["template"]) {
                 self.take(Step::Deploy(name))?;
             }
-            // A StatefulSet never replaces a pod that is not Ready, so a person has to.
-            let world = &mut *self.rig;
-            for pod in &mut world.workloads.get_mut(name).unwrap().pods {
-                if has_crashing_image(&pod.manifest) {
-                    pod.terminate(&mut world.store);
-                }
-            }
         }
+        self.delete_pods_with_a_crashing_image();
         self.resume();
         Ok(())
+    }
+
+    /// A StatefulSet never replaces a pod that is not Ready, so a person has to.
+    fn delete_pods_with_a_crashing_image(&mut self) {
+        let world = &mut *self.rig;
+        for pod in world.workloads.values_mut().flat_map(|workload| &mut workload.pods) {
+            if has_crashing_image(&pod.manifest) {
+                pod.terminate(&mut world.store);
+            }
+        }
     }
 
     /// The fake cluster itself fails a test in which a copy is deleted while a pod reads it.
@@ -313,6 +317,8 @@ impl Walk {
     /// Fails unless a whole minute comes in which nothing is written, and the oracle is content.
     fn come_to_rest(&mut self) -> Verdict {
         self.pass(self.recovered_at.saturating_sub(self.rig.store.now).as_secs() + 30)?;
+        // Such a pod may have been waiting for the webhook while the others were deleted.
+        self.delete_pods_with_a_crashing_image();
         let mut verdict = Ok(());
         for _ in 0..MAX_MINUTES_TO_REST {
             let writes = self.rig.store.writes;
