@@ -142,7 +142,7 @@ fn go_back_to(
     // Undoing a deploy is no objection to the values that came with it, which now have to pass the gates.
     let was_restart = shield.present().is_some_and(|present| present.template == earlier.template);
     // Nor is undoing a rollback one to the good values, which `freshen rollback` must still find.
-    let was_rollback = record.rolled_back.as_ref().is_some_and(|rejected| rejected.is_in(&earlier.copies));
+    let was_rollback = record.restart.as_ref().is_some_and(|restart| restart.is_rollback);
     if was_restart && !was_rollback && !differing.is_empty() {
         let failed = record.restart.as_ref().is_some_and(|restart| restart.rejected);
         rollback::reject(record, &left, &differing, "someone undid its restart".into(), failed);

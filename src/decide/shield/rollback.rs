@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{bound_revision, read_copies, unsafe_sources, usable_copy};
+use super::{bound_revision, contains_all, read_copies, unsafe_sources, usable_copy};
 use crate::{
     decide::{
         Action, Change, Facts, GroupId, Need, Phase, Plan, RestartAction, Role, RolloutRequest,
@@ -255,7 +255,13 @@ impl<'a> Rollback<'a> {
                 "its present pod spec has never been healthy on the earlier values".into(),
             ));
         }
-        if let Some(why) = obstacle(facts, present, change, now) {
+        // Only a person takes back the values that someone's deploy is still bringing.
+        let is_contained = if is_requested {
+            unsafe_sources(facts, change).all(|name| usable_copy(facts, present, name, now).is_some())
+        } else {
+            contains_all(facts, record, change, now)
+        };
+        if let Some(why) = obstacle(facts, is_contained) {
             return Ok(Prepared::Unsafe(why.into()));
         }
 
@@ -431,13 +437,11 @@ impl<'a> Rollback<'a> {
 }
 
 /// Why no restart at all should begin now.
-fn obstacle(facts: &Facts, present: &Revision, change: Option<&Change>, now: Time) -> Option<&'static str> {
+fn obstacle(facts: &Facts, is_contained: bool) -> Option<&'static str> {
     if matches!(facts.workload.rollout.pause, Some(PauseReason::Paused | PauseReason::Pinned)) {
         return Some("its rollout is paused");
     }
-    let lacks_a_copy =
-        unsafe_sources(facts, change).any(|name| usable_copy(facts, present, name, now).is_none());
-    if !facts.untracked_missing.is_empty() || lacks_a_copy {
+    if !facts.untracked_missing.is_empty() || !is_contained {
         return Some("new pods would read a source that is missing or has changed, and is not shielded");
     }
     None
