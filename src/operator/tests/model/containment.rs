@@ -36,6 +36,8 @@ struct Exposure {
     last_restart_was_a_rollback: bool,
     /// Since freshen's last restart, a person has deployed or has undone a rollback, which no hold stops.
     is_overridden: bool,
+    /// It is a person's deploy, and not the operator's lag, that `is_open_until` is for.
+    is_deployed: bool,
     /// The positions of the sources that were missing at a deploy. Its pods read those without a copy.
     uncopied: BTreeSet<usize>,
 }
@@ -56,6 +58,7 @@ impl Containment {
         {
             let exposure = self.workloads.get_mut(name).unwrap();
             exposure.is_open_until = Duration::MAX;
+            exposure.is_deployed = true;
             let undoes_rollback = std::mem::take(&mut exposure.last_restart_was_a_rollback);
             exposure.is_overridden |= undoes_rollback || !matches!(step, Step::Undo(_));
         }
@@ -67,7 +70,8 @@ impl Containment {
         let lacks_a_source = source_values(world)[..2].contains(&None);
         let informed_from = if lacks_a_source { None } else { informed_from };
         for exposure in self.workloads.values_mut() {
-            if world.store.now < exposure.is_open_until {
+            exposure.is_deployed &= world.store.now < exposure.is_open_until;
+            if exposure.is_deployed {
                 exposure.uncopied.extend((0..2).filter(|position| source_values(world)[*position].is_none()));
             }
             // An operator that lags may restart on any value that the source has had meanwhile.

@@ -47,7 +47,7 @@ struct History {
     /// Under the shield, the sources' values at each rollback or undo. Each stays rejected until it changes.
     rejected_on: Vec<[Option<String>; 3]>,
     /// The keys that the last restart was for, if a person has undone it.
-    undone_for: BTreeSet<String>,
+    undone_for: Option<BTreeSet<String>>,
 }
 
 impl Oracle {
@@ -77,7 +77,7 @@ impl Oracle {
                     self.reject(name, world);
                     self.restart_taken_back(name, world);
                     let history = self.workloads.get_mut(name).unwrap();
-                    history.undone_for = history.restarted_for.clone();
+                    history.undone_for = Some(history.restarted_for.clone());
                 }
             }
             Step::Replace(name) if restart_marks(world.object(name)) != [&Value::Null; 2] => {
@@ -104,11 +104,14 @@ impl Oracle {
 
     /// Whether the workload's pods lack a value that was taken back from them, and that its source still has.
     fn lacks_rejected_value(&self, name: Name, world: &World) -> bool {
-        // An undo may lead back to values on which no pod is Ready.
-        let mut stale = outdated_keys(world, &world.workloads[name].pods);
-        // If the operator was down, the undo's pods read the rejected values, which does not end the hold.
-        if self.has_had_doubt {
-            stale.extend(self.workloads[name].undone_for.iter().cloned());
+        let mut stale = stale_sources(world, &world.workloads[name].pods);
+        if let Some(undone_for) = &self.workloads[name].undone_for {
+            // An undo may lead back to values on which no pod is Ready.
+            stale.extend(outdated_keys(world, &world.workloads[name].pods));
+            // If the operator was down, the undo's pods read the rejected values, which does not end the hold.
+            if self.has_had_doubt {
+                stale.extend(undone_for.iter().cloned());
+            }
         }
         let has_no_pods = world.workloads[name].pods.is_empty();
         SOURCES.iter().zip(source_values(world)).enumerate().any(|(position, (source, value))| {
@@ -158,10 +161,7 @@ impl Oracle {
             Operation::Write { before, after, .. } if without_freshen(before) != without_freshen(after) => {
                 Err(format!("promise 3: a write to {name} changed more than freshen's annotations"))
             }
-            Operation::Write { begins_a_restart: false, before, after } => {
-                if renews_run(before, after) {
-                    self.containment.note_restart(entry, world);
-                }
+            Operation::Write { begins_a_restart: false, before, after } if !renews_run(before, after) => {
                 Ok(())
             }
             Operation::Write { before, .. } if is_known_to_be_paused || has_pause(before) => {
@@ -230,7 +230,7 @@ impl Oracle {
         history.restarted_on = Some(source_values(world));
         history.restarted_at = entry.time;
         history.undone_on.clear();
-        history.undone_for.clear();
+        history.undone_for = None;
         history.restarted_for = stale_sources(world, &entry.pods);
         self.spread.check_restart(entry)
     }
