@@ -20,6 +20,8 @@ pub struct PodHealth {
     pub restarts: u32,
     /// When the pod last turned Ready, if it is Ready.
     pub ready_at: Option<Time>,
+    /// Since when the pod has not been Ready, if it is not.
+    pub unready_at: Option<Time>,
     /// Why the pod cannot run, if no configuration can be the cause. It continues "pod NAME".
     pub obstacle: Option<String>,
 }
@@ -45,10 +47,13 @@ impl PodHealth {
         let counts = statuses.clone().filter_map(|status| u32::deserialize(&status["restartCount"]).ok());
         let restarts = counts.fold(0, u32::saturating_add);
         let last_exit = statuses.filter_map(last_exit).max_by_key(|exit| exit.at);
+        let ready = pod.condition("Ready");
+        let unready_since = if ready_since.is_none() { time(&ready["lastTransitionTime"]) } else { None };
         PodHealth {
             last_exit: last_exit.map(|exit| ContainerExit { at: to_api_clock(exit.at), ..exit }),
             restarts,
             ready_at: ready_since.map(to_api_clock),
+            unready_at: unready_since.map(to_api_clock),
             obstacle: obstacle(pod),
         }
     }

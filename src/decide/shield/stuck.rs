@@ -33,11 +33,11 @@ pub fn pod_in_the_way<'a>(
 
     let is_stateful_set = facts.workload.rollout.first_ordinal.is_some();
     let stuck = if is_stateful_set {
-        in_stateful_set(facts, &present.copies, now)?
+        in_stateful_set(facts, record, &present.copies, now)?
     } else {
         facts.pods()?.into_iter().find(|pod| {
             let has_better_successor = match values_for(facts.workload, Some(record), pod, None) {
-                PodValues::OfTemplate(copies) => reads_other_copies(pod, &copies),
+                PodValues::OfTemplate(copies) => has_other_values(record, pod, &copies),
                 PodValues::OfEarlierRevision(_) | PodValues::CurrentAt(_) => false,
             };
             has_better_successor && pod.failure().is_some() && may_delete(facts, pod, now)
@@ -58,25 +58,47 @@ fn may_be_stuck(facts: &Facts) -> bool {
     may_act && is_rolling && !is_meant_to_wait && rollout.available < rollout.total
 }
 
-/// `copies` are those of the latest template.
-fn in_stateful_set<'a>(facts: &Facts<'a>, copies: &Copies, now: Time) -> Result<Option<&'a Pod>, Need> {
-    let mut unready = facts.pods()?;
+/// `copies` are those of the latest template. That may be bad itself, so it must not reach a second pod
+/// before the first is Ready. The lowest pod goes first, since the controller creates none above it.
+fn in_stateful_set<'a>(
+    facts: &Facts<'a>,
+    record: &Record,
+    copies: &Copies,
+    now: Time,
+) -> Result<Option<&'a Pod>, Need> {
+    let rollout = facts.workload.rollout;
+    let mut pods = Vec::from_iter(facts.pods_including_terminating()?);
+    pods.retain(|pod| rollout.reaches(pod));
+    let mut unready = pods.clone();
     unready.retain(|pod| pod.ready_since.is_none());
-    // The latest template may be bad itself, and must not reach a second pod before the first is Ready.
-    if !unready.iter().all(|pod| reads_other_copies(pod, copies)) {
+    if pods.iter().any(|pod| pod.terminating)
+        || !unready.iter().all(|pod| has_other_values(record, pod, copies))
+    {
         return Ok(None);
     }
+    let Some(lowest) = unready.into_iter().min_by_key(|pod| pod.ordinal()) else { return Ok(None) };
+    let (Some(first), Some(ordinal)) = (rollout.first_ordinal, lowest.ordinal()) else { return Ok(None) };
+    let pods_below = pods.iter().filter(|pod| pod.ordinal() < Some(ordinal)).count();
+    if pods_below < ordinal.saturating_sub(first) as usize {
+        return Ok(None);
+    }
+
     // A pod that does not crash may only be slow. It has to go before the timeout blames the new values.
-    let has_had_time = facts.memory.pace.idle_for(now) >= facts.rules.rollout_timeout / 2;
-    unready.retain(|pod| {
-        let will_not_recover = pod.failure().is_some() || (has_had_time && pod.has_started());
-        will_not_recover && facts.workload.rollout.reaches(pod) && may_delete(facts, pod, now)
-    });
-    Ok(unready.into_iter().max_by_key(|pod| pod.ordinal()))
+    let patience = facts.rules.rollout_timeout / 2;
+    let has_had_time = facts.memory.pace.idle_for(now) >= patience
+        && lowest.health.unready_at.is_some_and(|at| now.since(at) >= patience);
+    let will_not_recover = lowest.failure().is_some() || (has_had_time && lowest.has_started());
+    Ok(if will_not_recover && may_delete(facts, lowest, now) { Some(lowest) } else { None })
 }
 
-fn reads_other_copies(pod: &Pod, copies: &Copies) -> bool {
-    copies.0.iter().any(|(name, copied)| pod.copies.get(name).is_some_and(|id| *id != copied.id))
+/// Whether the pod reads a copy with other values than `copies` have. Keys that are not tracked do not count.
+fn has_other_values(record: &Record, pod: &Pod, copies: &Copies) -> bool {
+    let revisions = || record.shield.iter().flat_map(|shield| &shield.revisions);
+    copies.0.iter().any(|(name, wanted)| {
+        let Some(id) = pod.copies.get(name) else { return false };
+        let known = revisions().filter_map(|revision| revision.copies.0.get(name)).find(|it| it.id == *id);
+        *id != wanted.id && known.is_none_or(|known| known.sum != wanted.sum)
+    })
 }
 
 fn may_delete(facts: &Facts, pod: &Pod, now: Time) -> bool {

@@ -40,6 +40,7 @@ pub fn sync(pods: &mut Vec<Pod>, nodes: &[Node], store: &mut Store) {
             && let Some((_, outcome)) = run.turns.take_if(|(time, _)| *time <= store.now)
         {
             run.outcome = outcome;
+            run.turned_at = Some(timestamp(store.now) + node.clock_error);
             if outcome == Outcome::Exited {
                 pod.exited_at = Some(timestamp(store.now) + node.clock_error);
             }
@@ -105,6 +106,7 @@ pub fn start(pod: &mut Pod, values: Values, node: Node, store: &mut Store) {
         values,
         outcome,
         turns,
+        turned_at: None,
     });
     pod.publish(store);
 }

@@ -48,6 +48,8 @@ pub struct Run {
     pub outcome: Outcome,
     /// When a container that started well falls ill, and what it is then.
     pub turns: Option<(Duration, Outcome)>,
+    /// When it fell ill, by the node's clock.
+    pub turned_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,7 +105,7 @@ impl Pod {
             return json!({"phase": "Pending", "conditions": [scheduled]});
         }
         let containers_ready = self.outcome() == Some(Outcome::Ready);
-        let since = self.run.as_ref().map(|run| rfc3339(run.started_at));
+        let since = self.run.as_ref().map(|run| rfc3339(run.turned_at.unwrap_or(run.started_at)));
         let condition = |name: &str, holds: bool, since: &Option<String>| json!({"type": name, "status": if holds { "True" } else { "False" }, "lastTransitionTime": since});
         // The node controller changes only the Ready condition.
         let ready = match self.node_lost {
