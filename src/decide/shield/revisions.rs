@@ -3,7 +3,7 @@
 use super::{DEPLOY_GRACE, applies_to, binding, read_copies, rollback, shielded_sources};
 use crate::{
     decide::{Facts, Need, Role, Source, StartedBy, decision::Notes},
-    model::{CopyRef, SourceRef, Time},
+    model::{CopyRef, ResourceVersion, SourceRef, Time},
     state::{
         CopiedValues, Copies, GoodValues, Record, Revision, Shield, SourceEntry, TemplateState, Values,
         record::OldPodsCause,
@@ -135,7 +135,10 @@ fn go_back_to(
         if let (Some(data), Some(source)) = (data, facts.sources.get(&copy.source))
             && let Some(entry) = record.sources.get_mut(&copy.source)
         {
-            *entry = SourceEntry::of(entry.version, Some(data), &source.filter);
+            // The version that was left has to count as an edit, even if the source is reverted in the same
+            // moment. Otherwise the workload would be called fresh while pods still run that version.
+            let before_edit = ResourceVersion(entry.version.0.saturating_sub(1));
+            *entry = SourceEntry::of(before_edit, Some(data), &source.filter);
         }
     }
 

@@ -1,7 +1,7 @@
 //! The shield takes a change back: after a failure, a halt, an undo, or on request.
 
 use super::{
-    fake::{RECORD, Resource},
+    fake::{Obstacle, RECORD, Resource},
     rig::Rig,
     shield::{DB, shielded, shielded_web},
     staleness::APP,
@@ -199,6 +199,23 @@ fn an_undo_brings_the_earlier_values_back_even_with_no_old_pod_left() {
         rig.pass(60);
         assert_eq!((rig.serving("app", "LEVEL"), rig.hold("app").as_str()), (vec!["1"; 2], "RolledBack"));
     }
+}
+
+#[test]
+fn an_undo_together_with_a_revert_is_not_fresh_until_its_pods_are_replaced() {
+    let mut rig = shielded_web();
+    rig.edit(APP, "LEVEL", "2");
+    rig.pass(60);
+    rig.set_obstacle("web", Some(Obstacle::Quota));
+    rig.undo("web");
+    rig.edit(APP, "LEVEL", "1");
+    rig.pass(60);
+    assert_eq!((rig.metrics().workloads("fresh"), rig.serving("web", "LEVEL")), (0, vec!["2"; 2]));
+
+    rig.set_obstacle("web", None);
+    rig.pass(60);
+    assert_eq!((rig.metrics().workloads("fresh"), rig.serving("web", "LEVEL")), (1, vec!["1"; 2]));
+    assert_eq!(rig.restarts("web"), 1);
 }
 
 #[test]
