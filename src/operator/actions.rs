@@ -94,7 +94,8 @@ async fn begin_restart(
         && error.may_have_been_applied()
     {
         let now = context.cluster.now();
-        context.update(|state| state.update_reconcile_state(id, |own| own.doubt_restart(now)));
+        context
+            .update(|state| state.update_reconcile_state(id, |own| own.doubt_restart(workload.version, now)));
     }
     if result? == Reply::AsSent {
         return Ok(());

@@ -36,8 +36,15 @@ struct UnconfirmedRestart {
     /// The times of the first and the last try. Any one of the tries may be the one that was applied.
     tries: RangeInclusive<Time>,
     report: Report,
-    /// When a try first ended without a refusal, so that it may have been applied.
-    in_doubt_since: Option<Time>,
+    doubt: Option<Doubt>,
+}
+
+/// Tries that ended without a refusal, so that one of them may have been applied.
+struct Doubt {
+    /// When the first of them ended.
+    since: Time,
+    /// The version of the workload that the last of them had as its precondition.
+    based_on: ResourceVersion,
 }
 
 struct NextStep {
@@ -121,20 +128,27 @@ impl ReconcileState {
     pub fn expect_restart(&mut self, at: Time, report: Report) {
         let earlier = self.unconfirmed_restart.take();
         let first_try = earlier.as_ref().map_or(at, |earlier| at.min(*earlier.tries.start()));
-        let in_doubt_since = earlier.and_then(|earlier| earlier.in_doubt_since);
-        self.unconfirmed_restart = Some(UnconfirmedRestart { tries: first_try..=at, report, in_doubt_since });
+        // Only a retry inherits the doubt. With an earlier change's, the time limit would be used up already.
+        let doubt = earlier.and_then(|earlier| earlier.doubt).filter(|_| self.failures.is_some());
+        self.unconfirmed_restart = Some(UnconfirmedRestart { tries: first_try..=at, report, doubt });
     }
 
     /// Notes that the restart's patch got no answer that tells whether it was applied.
-    pub fn doubt_restart(&mut self, now: Time) {
+    pub fn doubt_restart(&mut self, based_on: ResourceVersion, now: Time) {
         if let Some(restart) = &mut self.unconfirmed_restart {
-            restart.in_doubt_since.get_or_insert(now);
+            let since = restart.doubt.as_ref().map_or(now, |doubt| doubt.since);
+            restart.doubt = Some(Doubt { since, based_on });
         }
     }
 
     /// Until when to reckon with a restart that has begun, and that a lagging watch has yet to show.
-    pub fn restart_in_doubt_until(&self) -> Option<Time> {
-        Some(self.unconfirmed_restart.as_ref()?.in_doubt_since? + MAX_DOUBT)
+    pub fn restart_in_doubt_until(&self, workload: &Workload) -> Option<Time> {
+        let doubt = self.unconfirmed_restart.as_ref()?.doubt.as_ref()?;
+        // The patch cannot be applied to a later version, and that version's record would have confirmed it.
+        if workload.version > doubt.based_on && workload.record.record().is_some() {
+            return None;
+        }
+        Some(doubt.since + MAX_DOUBT)
     }
 
     /// Returns the report of the unconfirmed restart, if that is the one that began `at`.

@@ -141,7 +141,8 @@ impl State {
     ) -> Option<Time> {
         // If a canary's patch may have been applied, a second canary would spread the value.
         if self.scheduler.is_granted_as_canary(id)
-            && let Some(until) = self.reconcile_state(id).and_then(ReconcileState::restart_in_doubt_until)
+            && let Some(workload) = self.index.workload(id)
+            && let Some(until) = self.reconcile_state(id).and_then(|own| own.restart_in_doubt_until(workload))
             && now < until
         {
             return Some(until);

@@ -195,6 +195,61 @@ fn a_canary_that_is_deleted_before_its_patch_is_answered_holds_no_one() {
     assert_eq!(rig.metrics().workloads("rolling"), 0);
 }
 
+/// Fails every patch of `w1`, the canary to be: the first with `first`, and the others with a 500.
+fn fail_canarys_patches(rig: &mut Rig, first: Fault) {
+    let mut first = Some(first);
+    rig.server.fail_by(move |request| {
+        let is_canarys = request.verb == Verb::Patch && request.path.ends_with("/w1");
+        is_canarys.then(|| first.take().unwrap_or(Fault::INTERNAL_ERROR))
+    });
+}
+
+#[test]
+fn a_canary_whose_patch_may_have_been_applied_gives_way_to_no_second_one() {
+    for has_failed_before in [false, true] {
+        let mut rig = fleet(3);
+        if has_failed_before {
+            fail_canarys_patches(&mut rig, Fault::INTERNAL_ERROR);
+            rig.edit(APP, "LEVEL", "2");
+            rig.pass(5);
+            rig.edit(APP, "LEVEL", "1");
+            rig.server.heal();
+            rig.pass(600);
+            assert_eq!(restarts(&rig), [0, 0, 0]);
+        }
+        fail_canarys_patches(&mut rig, Fault::LostReply);
+        rig.hold_watch(Resource::Deployment);
+        rig.edit(APP, "LEVEL", "crash");
+        rig.pass(100);
+        assert_eq!(restarts(&rig), [0, 1, 0], "has failed before: {has_failed_before}");
+    }
+}
+
+#[test]
+fn a_canary_gives_way_once_a_later_version_shows_that_its_patch_was_not_applied() {
+    let mut rig = fleet(3);
+    fail_canarys_patches(&mut rig, Fault::INTERNAL_ERROR);
+    rig.edit(APP, "LEVEL", "2");
+    rig.pass(5);
+    assert_eq!(restarts(&rig), [0, 0, 0]);
+    rig.server.heal();
+    rig.annotate("w1", "paused", "true");
+    rig.pass(60);
+    assert_eq!(restarts(&rig), [1, 0, 1]);
+}
+
+#[test]
+fn a_canary_that_keeps_changing_while_its_patches_fail_gives_way_in_the_end() {
+    let mut rig = fleet(3);
+    fail_canarys_patches(&mut rig, Fault::INTERNAL_ERROR);
+    rig.edit(APP, "LEVEL", "2");
+    for round in 0..24 {
+        rig.pass(10);
+        rig.update("w1", |w1| w1["metadata"]["labels"]["round"] = round.to_string().into());
+    }
+    assert_eq!(restarts(&rig), [1, 0, 1]);
+}
+
 const DENIED: Fault =
     Fault::Refuse(422, "ValidatingAdmissionPolicy 'freeze' denied request: no rollouts today");
 
